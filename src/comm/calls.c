@@ -40,7 +40,7 @@ static struct extents extents_of(const struct weftComm *comm, const struct reque
 static weftResult_t check_overlap(const struct weftComm *comm, const struct request *request,
                                   struct extents extents, uint64_t bytes) {
   uintptr_t send = (uintptr_t)request->send, recv = (uintptr_t)request->recv, own = comm->rank * bytes;
-  bool apart = send + extents.send * bytes <= recv || recv + extents.recv * bytes <= send;
+  bool apart = !weft_overlap(request->send, extents.send * bytes, request->recv, extents.recv * bytes);
   bool in_place =
       send + (extents.send > extents.recv ? own : 0) == recv + (extents.recv > extents.send ? own : 0);
   if (apart || in_place || !extents.send || !extents.recv)

@@ -33,6 +33,10 @@ static inline weftResult_t weft_check_buffer(const void *buffer, uint64_t bytes,
   return weft_check_pointer(buffer, name);
 }
 
+static inline bool weft_overlap(const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes) {
+  return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
 static inline weftResult_t weft_check_stream(const struct weftComm *comm, weftStream_t stream) {
   if (!stream || comm->device >= 0)
     return weftSuccess;

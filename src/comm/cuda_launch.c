@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "comm/checks.h"
 #include "comm/onesided/cuda_kernels.h"
 
 /* Lanes that start early land wherever there is room, some two to a multiprocessor. That costs a long call
@@ -124,10 +125,10 @@ static bool normalizes_in_parts(const struct weftComm *comm, const struct weft_c
                         (uintptr_t)norm->weight;
   uint64_t blocks = call->plan.algorithm == WEFT_TWO_SHOT ? comm->nranks : 1;
   uint64_t tiles = blocks * call->plan.slot_bytes / WEFT_ROW_BYTES;
-  uint64_t apart = weft_min((uintptr_t)norm->new_residual - (uintptr_t)call->send,
-                            (uintptr_t)call->send - (uintptr_t)norm->new_residual);
-  return call->normalizes && (!apart || apart >= call->bytes) && math != WEFT_MATH_ANY &&
-         call->plan.packets && tiles <= (uint64_t)WEFT_HELD_PARTS * (1 + WEFT_MAX_WORKERS) &&
+  bool spoils_input = norm->new_residual != call->send &&
+                      weft_overlap(norm->new_residual, call->bytes, call->send, call->bytes);
+  return call->normalizes && !spoils_input && math != WEFT_MATH_ANY && call->plan.packets &&
+         tiles <= (uint64_t)WEFT_HELD_PARTS * (1 + WEFT_MAX_WORKERS) &&
          call->bytes <= (uint64_t)WEFT_NORM_PARTS * WEFT_ROW_BYTES && norm->row_bytes % WEFT_ROW_BYTES == 0 &&
          addresses % WEFT_VECTOR_BYTES == 0;
 }

@@ -4,10 +4,6 @@
 #include "comm/checks.h"
 #include "comm/trace.h"
 
-static bool overlap(const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes) {
-  return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
-
 static weftResult_t check_shape(size_t rows, size_t hidden, weftDataType_t type, float epsilon) {
   if (type != weftFloat16 && type != weftBfloat16 && type != weftFloat32)
     return weft_fail(weftInvalidArgument, "datatype is %d; expected weftFloat16, weftBfloat16 or weftFloat32",
@@ -32,12 +28,13 @@ static weftResult_t check_buffers(const struct weft_call *call) {
     result = weft_check_buffer(norm->weight, weight_bytes, element, "weight");
   if (result)
     return result;
-  if (overlap(call->recv, bytes, norm->residual, bytes) ||
-      overlap(call->recv, bytes, norm->new_residual, bytes) ||
-      overlap(call->recv, bytes, norm->weight, weight_bytes))
+  if (weft_overlap(call->recv, bytes, norm->residual, bytes) ||
+      weft_overlap(call->recv, bytes, norm->new_residual, bytes) ||
+      weft_overlap(call->recv, bytes, norm->weight, weight_bytes))
     return weft_fail(weftInvalidArgument, "recvbuff overlaps residual, newResidual or weight");
-  if ((norm->new_residual != norm->residual && overlap(norm->new_residual, bytes, norm->residual, bytes)) ||
-      overlap(norm->new_residual, bytes, norm->weight, weight_bytes))
+  if ((norm->new_residual != norm->residual &&
+       weft_overlap(norm->new_residual, bytes, norm->residual, bytes)) ||
+      weft_overlap(norm->new_residual, bytes, norm->weight, weight_bytes))
     return weft_fail(weftInvalidArgument, "newResidual overlaps weight, or residual but not as in place");
   return weftSuccess;
 }

@@ -1,6 +1,7 @@
 /* One-sided calls on the CPU engine: the calling thread makes the mapped copies. */
 #include "comm/onesided/onesided.h"
 
+#include "comm/checks.h"
 #include "device/host/stream.h"
 
 static weftResult_t host_open(struct weftComm *comm) {
@@ -25,11 +26,6 @@ static weftResult_t host_run(struct weftComm *comm, const struct weft_rma *call,
   return weft_comm_error(comm);
 }
 
-static bool overlaps(struct weft_copy copy) {
-  uintptr_t to = (uintptr_t)copy.to, from = (uintptr_t)copy.from;
-  return weft_max(to, from) - weft_min(to, from) < copy.bytes;
-}
-
 static weftResult_t host_start_copies(struct weftComm *comm, const struct weft_copy *copies, size_t count,
                                       void **mark) {
   (void)comm, (void)mark;
@@ -37,10 +33,11 @@ static weftResult_t host_start_copies(struct weftComm *comm, const struct weft_c
   for (size_t i = 0; i < count; i++)
     bytes += copies[i].bytes;
   for (size_t i = 0; i < count; i++) {
-    if (bytes >= WEFT_STREAMING_BYTES && !overlaps(copies[i]))
-      weft_copy_streaming(copies[i].to, copies[i].from, copies[i].bytes);
+    struct weft_copy copy = copies[i];
+    if (bytes >= WEFT_STREAMING_BYTES && !weft_overlap(copy.to, copy.bytes, copy.from, copy.bytes))
+      weft_copy_streaming(copy.to, copy.from, copy.bytes);
     else
-      make_copy(copies[i]);
+      make_copy(copy);
   }
   return weftSuccess;
 }

@@ -39,6 +39,20 @@ static void shapes(struct rank *self, struct team *world) {
   }
 }
 
+/* With an offset, one lane's new residual lands on another lane's input. */
+static void over_input(struct rank *self, struct team *world) {
+  static const size_t heights[] = {1, 8, 32};
+  struct layer layer;
+  layer_open(&layer, world, weftBfloat16, 4096);
+  for (size_t i = 0; i < LENGTH(heights); i++) {
+    size_t rows = capped_rows(self, &layer, heights[i]), half = rows * layer.row_bytes / 2;
+    norm_run_over_input(&layer, rows, 0, 0);
+    norm_run_over_input(&layer, rows, 0, half);
+    norm_run_over_input(&layer, rows, half, 0);
+  }
+  layer_close(&layer);
+}
+
 static void mixed(struct rank *self, struct team *world) {
   struct mix mix;
   mix_open(&mix, self, world);
@@ -140,6 +154,7 @@ static void bad_arguments(struct rank *self, struct team *world) {
 
 const struct test_case norm_cases[] = {
     {"norm-shapes", shapes, 0},
+    {"norm-over-input", over_input, 0},
     {"norm-mixed", mixed, 0},
     {"norm-arguments", bad_arguments, 0},
     {0},

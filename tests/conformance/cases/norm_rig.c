@@ -113,13 +113,31 @@ static void collect(const struct team *team) {
     check(false, "the communicator failed: %s", weftGetLastError(team->comm));
 }
 
+static void norm_perform(const struct norm_call *call) {
+  norm_fill(call);
+  batch_stage(call->layer->team->batch);
+  norm_issue(call);
+  collect(call->layer->team);
+}
+
 void norm_run(const struct layer *layer, size_t rows, unsigned form) {
   struct norm_call call = norm_place(layer, rows, form);
-  norm_fill(&call);
-  batch_stage(layer->team->batch);
-  norm_issue(&call);
-  collect(layer->team);
+  norm_perform(&call);
   norm_verify(&call);
+  batch_clear(layer->team->batch);
+}
+
+void norm_run_over_input(const struct layer *layer, size_t rows, size_t input_at, size_t output_at) {
+  struct norm_call call = norm_place(layer, rows, 0);
+  size_t bytes = rows * layer->row_bytes;
+  struct buffer both = arena_take(&layer->team->batch->arena, bytes + input_at + output_at, 0);
+  call.buffers[SUMMAND] = (struct buffer){both.host + input_at, both.device + input_at, bytes};
+  call.buffers[NEW_RESIDUAL] = (struct buffer){both.host + output_at, both.device + output_at, bytes};
+  buffer_poison(both);
+  norm_perform(&call);
+  check(buffer_guards_hold(both), "%s: wrote outside newResidual", describe(&call));
+  verify_rows(&call, NORMED);
+  verify_rows(&call, NEW_RESIDUAL);
   batch_clear(layer->team->batch);
 }
 

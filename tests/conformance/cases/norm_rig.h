@@ -41,6 +41,9 @@ struct norm_call norm_place(const struct layer *layer, size_t rows, unsigned for
 /* Collective: places, fills, issues and verifies one call. */
 void norm_run(const struct layer *layer, size_t rows, unsigned form);
 
+/* The same with sendbuff and newResidual in one buffer, at these offsets in bytes. */
+void norm_run_over_input(const struct layer *layer, size_t rows, size_t input_at, size_t output_at);
+
 /* Fused calls of each type, among as many other collectives. */
 struct mix {
   struct team *team;
