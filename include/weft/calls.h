@@ -8,12 +8,13 @@
 #include "cpu.h"
 #endif
 
+#define WEFT_DEV_LIKELY(condition) __builtin_expect(condition, 1)
+
 /* ---- Waits, by one thread ---- */
 
-WEFT_DEV weftDevFault_t weftDevSpin(const weftDevPeer_t *peer, weftDevSpin_t *spin) {
+/* The rare half of a spin: a look at the communicator and the clock. */
+WEFT_DEV weftDevFault_t weft_dev_look(const weftDevPeer_t *peer, weftDevSpin_t *spin) {
   const struct weft_dev_context *context = peer->context;
-  if (weft_dev_is_eager(context, spin))
-    return weftDevNoFault;
   if (weft_dev_is_raised(context->abort))
     return weftDevAborted;
   /* A goodbye follows the peer's last data, so it is a fault only if a poll after seeing it failed too. */
@@ -27,6 +28,10 @@ WEFT_DEV weftDevFault_t weftDevSpin(const weftDevPeer_t *peer, weftDevSpin_t *sp
     return weftDevLate;
   weft_dev_rest(context, now - spin->since);
   return weftDevNoFault;
+}
+
+WEFT_DEV weftDevFault_t weftDevSpin(const weftDevPeer_t *peer, weftDevSpin_t *spin) {
+  return weft_dev_is_eager(peer->context, spin) ? weftDevNoFault : weft_dev_look(peer, spin);
 }
 
 WEFT_DEV uint64_t weft_dev_label(const weftDevPeer_t *peer, int signal, unsigned kind) {
@@ -57,7 +62,9 @@ WEFT_DEV bool weft_dev_has_reached(uint64_t count, uint64_t goal) {
 WEFT_DEV bool weft_dev_await(const weftDevPeer_t *peer, int signal, const uint64_t *count, uint64_t goal) {
   weftDevSpin_t spin = WEFT_DEV_SPIN_INITIALIZER;
   while (!weft_dev_has_reached(weft_dev_acquire(count), goal)) {
-    weftDevFault_t fault = weftDevSpin(peer, &spin);
+    if (WEFT_DEV_LIKELY(weft_dev_is_eager(peer->context, &spin)))
+      continue;
+    weftDevFault_t fault = weft_dev_look(peer, &spin);
     /* Our own progress thread may have yet to take in the last answers of a peer that has left. */
     if (fault == weftDevLeft && signal == WEFT_DEV_NO_SIGNAL &&
         !weft_dev_is_raised(&peer->context->queue->lost[peer->rank])) {
@@ -146,8 +153,26 @@ WEFT_DEV uint64_t weftDevSent(const weftDevPeer_t *peer, int signal) {
   return weft_dev_load(&peer->sent[signal]);
 }
 
+/* A lone thread hides no instruction's latency, so the smallest mapped copies take one branch and no loop.
+ * False, with nothing done, for any other. */
+WEFT_DEV bool weft_dev_move_words(weftDevScope_t scope, const weftDevPeer_t *peer, enum weft_dev_request kind,
+                                  size_t offset, char *local, size_t bytes) {
+  bool aligned = (((uintptr_t)peer->base + offset) | (uintptr_t)local | bytes) % sizeof(uint32_t) == 0;
+  bool few = bytes && bytes <= weft_dev_threads(scope) * sizeof(uint32_t);
+  bool held = weft_dev_holds(peer, offset, bytes);
+  if (!WEFT_DEV_LIKELY(aligned && few && held && weft_dev_is_mapped(peer)))
+    return false;
+  weft_dev_sync(scope); /* as in weft_dev_move */
+  char *remote = peer->base + offset;
+  weft_dev_copy_words(scope, kind == WEFT_DEV_PUT ? remote : local, kind == WEFT_DEV_PUT ? local : remote,
+                      bytes);
+  return true;
+}
+
 WEFT_DEV weftResult_t weft_dev_move(weftDevScope_t scope, const weftDevPeer_t *peer,
                                     enum weft_dev_request kind, size_t offset, char *local, size_t bytes) {
+  if (weft_dev_move_words(scope, peer, kind, offset, local, bytes))
+    return weftSuccess;
   if (!weft_dev_holds(peer, offset, bytes))
     return weftInvalidArgument;
   weft_dev_sync(scope); /* a thread copies bytes that others have written, or were still reading */
@@ -201,6 +226,9 @@ WEFT_DEV weftResult_t weftDevPutSignal(weftDevScope_t scope, const weftDevPeer_t
   if (!weft_dev_is_signal(signal))
     return weftInvalidArgument;
   uint64_t sent = weft_dev_leads(scope) ? weftDevSent(peer, signal) : 0; /* in flight beside the data */
+  /* Apart from the other puts, so that the signal need not ask again whether the peer is mapped. */
+  if (weft_dev_move_words(scope, peer, WEFT_DEV_PUT, offset, (char *)(uintptr_t)source, bytes))
+    return weftDevSignalTotal(scope, peer, signal, sent + add);
   weftResult_t result = weftDevPut(scope, peer, offset, source, bytes);
   return result ? result : weftDevSignalTotal(scope, peer, signal, sent + add);
 }

@@ -7,6 +7,11 @@
 
 #include "handles.h"
 
+WEFT_DEV unsigned weft_dev_threads(weftDevScope_t scope) {
+  (void)scope;
+  return 1;
+}
+
 WEFT_DEV bool weft_dev_leads(weftDevScope_t scope) {
   (void)scope;
   return true;
@@ -59,6 +64,10 @@ WEFT_DEV void weft_dev_copy(weftDevScope_t scope, char *to, const char *from, si
   (void)scope;
   if (bytes)
     memmove(to, from, bytes);
+}
+
+WEFT_DEV void weft_dev_copy_words(weftDevScope_t scope, char *to, const char *from, size_t bytes) {
+  weft_dev_copy(scope, to, from, bytes);
 }
 
 WEFT_DEV void weft_dev_wake(const struct weft_dev_context *context) {

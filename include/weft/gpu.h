@@ -83,6 +83,15 @@ WEFT_DEV_GPU void weft_dev_copy(weftDevScope_t scope, char *to, const char *from
   weft_dev_copy_share(to, from, bytes, weft_dev_thread(scope), weft_dev_threads(scope));
 }
 
+/* At most one aligned word a thread. */
+WEFT_DEV_GPU void weft_dev_copy_words(weftDevScope_t scope, char *to, const char *from, size_t bytes) {
+  unsigned thread = weft_dev_thread(scope);
+  asm volatile("" ::: "memory"); /* as in weft_dev_copy_share */
+  if (thread * sizeof(uint32_t) < bytes)
+    reinterpret_cast<uint32_t *>(to)[thread] = reinterpret_cast<const uint32_t *>(from)[thread];
+  asm volatile("" ::: "memory");
+}
+
 /* A GPU cannot wake a thread, so the library's looks at the queue even when idle. */
 WEFT_DEV_GPU void weft_dev_wake(const weft_dev_context *) {}
 

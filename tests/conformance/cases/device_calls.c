@@ -105,9 +105,7 @@ static void perform(const struct play *play) {
 /* ---- Moving data ---- */
 
 /* The flush, which the gets need, comes last: only the signals order the puts. */
-static void move_data(struct rank *self, struct team *team, weftDevScope_t scope, size_t limit) {
-  struct scene *scene = scene_new(self, team);
-  scene_add_random(scene, 12, capped(self, 16 * limit) / 16);
+static void make_moves(struct scene *scene, weftDevScope_t scope) {
   struct play play = open_play(scene, scope);
   add_own_moves(&play);
   add_for_each_peer(&play, DO_SIGNAL, DONE_SIGNAL, 3);
@@ -117,6 +115,12 @@ static void move_data(struct rank *self, struct team *team, weftDevScope_t scope
   for (int round = 0; round < 3; round++)
     perform(&play);
   scene_close(scene);
+}
+
+static void move_data(struct rank *self, struct team *team, weftDevScope_t scope, size_t limit) {
+  struct scene *scene = scene_new(self, team);
+  scene_add_random(scene, 12, capped(self, 16 * limit) / 16);
+  make_moves(scene, scope);
 }
 
 static void by_thread(struct rank *self, struct team *world) {
@@ -129,6 +133,20 @@ static void by_warp(struct rank *self, struct team *world) {
 
 static void by_block(struct rank *self, struct team *world) {
   move_data(self, world, weftDevBlock, 200000);
+}
+
+/* Up to a word a thread is copied apart from the rest. The sizes straddle that for each scope. */
+static void few_words(struct rank *self, struct team *world) {
+  static const size_t words[] = {1, 3, 31, 32, 33, 96, 97};
+  for (weftDevScope_t scope = weftDevThread; scope <= weftDevBlock; scope++) {
+    struct scene *scene = scene_new(self, world);
+    scene->all_aligned = true;
+    for (size_t i = 0; i < 2 * LENGTH(words); i++)
+      for (int rank = 0; rank < world->size; rank++)
+        scene_add(scene, i % 2 ? weftTransferRead : weftTransferWrite, rank, (rank + 1) % world->size,
+                  words[i / 2] * sizeof(uint32_t));
+    make_moves(scene, scope);
+  }
 }
 
 static struct play open_small_play(struct rank *self, struct team *team) {
@@ -191,6 +209,8 @@ static void bad_arguments(struct rank *self, struct team *world) {
       {.verb = DO_PUT, .offset = end, .bytes = 1},
       {.verb = DO_GET, .bytes = end + 1},
       {.verb = DO_PUT, .offset = SIZE_MAX, .bytes = 2},
+      {.verb = DO_PUT, .offset = end / 4 * 4, .bytes = 4},
+      {.verb = DO_PUT_SIGNAL, .offset = SIZE_MAX - 3, .bytes = 4, .signal = TOTAL_SIGNAL, .value = 1},
       {.verb = DO_PUT_SIGNAL, .offset = end, .bytes = 1, .signal = TOTAL_SIGNAL, .value = 1},
       {.verb = DO_PUT_SIGNAL, .bytes = end, .signal = WEFT_WINDOW_SIGNALS},
       {.verb = DO_SIGNAL, .signal = -1},
@@ -292,6 +312,7 @@ const struct test_case device_cases[] = {
     {"device-thread", by_thread, 0},
     {"device-warp", by_warp, 0},
     {"device-block", by_block, 0},
+    {"device-words", few_words, 0},
     {"device-flush", flush, 0},
     {"device-many-signals", many_signals, 0},
     {"device-totals", shared_totals, 0},

@@ -81,7 +81,7 @@ static size_t reserve(struct team *team, size_t *used, size_t bytes, bool aligne
 struct move *scene_add(struct scene *scene, weftTransferOp_t op, int rank, int peer, size_t bytes) {
   if (scene->count == SCENE_MOVES)
     die("a scene has more than %d moves", SCENE_MOVES);
-  bool aligned = draw(scene->team, 2);
+  bool aligned = scene->all_aligned || draw(scene->team, 2);
   struct move *move = &scene->moves[scene->count++];
   *move = (struct move){.op = op, .rank = rank, .peer = peer, .bytes = bytes};
   move->local = reserve(scene->team, &scene->local_bytes[rank], bytes, aligned);

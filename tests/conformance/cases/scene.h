@@ -36,6 +36,7 @@ struct scene {
   int count;
   size_t part_bytes[WEFT_MAX_RANKS], local_bytes[WEFT_MAX_RANKS];
   bool plain_memory; /* cudaMalloc's or malloc's, if set before scene_open */
+  bool all_aligned;  /* every move starts on 16 bytes, on both sides */
   bool echoes;       /* this rank copies its part to `echo` once the moves have landed */
 
   /* Set by scene_open. Of the buffers only `part` is in the window; `echo` has room for a copy of it. */
