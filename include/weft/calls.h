@@ -162,17 +162,16 @@ WEFT_DEV bool weft_dev_move_words(weftDevScope_t scope, const weftDevPeer_t *pee
   bool held = weft_dev_holds(peer, offset, bytes);
   if (!WEFT_DEV_LIKELY(aligned && few && held && weft_dev_is_mapped(peer)))
     return false;
-  weft_dev_sync(scope); /* as in weft_dev_move */
+  weft_dev_sync(scope); /* as in weft_dev_move_any */
   char *remote = peer->base + offset;
   weft_dev_copy_words(scope, kind == WEFT_DEV_PUT ? remote : local, kind == WEFT_DEV_PUT ? local : remote,
                       bytes);
   return true;
 }
 
-WEFT_DEV weftResult_t weft_dev_move(weftDevScope_t scope, const weftDevPeer_t *peer,
-                                    enum weft_dev_request kind, size_t offset, char *local, size_t bytes) {
-  if (weft_dev_move_words(scope, peer, kind, offset, local, bytes))
-    return weftSuccess;
+WEFT_DEV weftResult_t weft_dev_move_any(weftDevScope_t scope, const weftDevPeer_t *peer,
+                                        enum weft_dev_request kind, size_t offset, char *local,
+                                        size_t bytes) {
   if (!weft_dev_holds(peer, offset, bytes))
     return weftInvalidArgument;
   weft_dev_sync(scope); /* a thread copies bytes that others have written, or were still reading */
@@ -182,6 +181,13 @@ WEFT_DEV weftResult_t weft_dev_move(weftDevScope_t scope, const weftDevPeer_t *p
   char *remote = (char *)weftDevPointer(peer, offset);
   weft_dev_copy(scope, kind == WEFT_DEV_PUT ? remote : local, kind == WEFT_DEV_PUT ? local : remote, bytes);
   return weftSuccess;
+}
+
+WEFT_DEV weftResult_t weft_dev_move(weftDevScope_t scope, const weftDevPeer_t *peer,
+                                    enum weft_dev_request kind, size_t offset, char *local, size_t bytes) {
+  if (weft_dev_move_words(scope, peer, kind, offset, local, bytes))
+    return weftSuccess;
+  return weft_dev_move_any(scope, peer, kind, offset, local, bytes);
 }
 
 WEFT_DEV weftResult_t weftDevPut(weftDevScope_t scope, const weftDevPeer_t *peer, size_t offset,
@@ -226,10 +232,11 @@ WEFT_DEV weftResult_t weftDevPutSignal(weftDevScope_t scope, const weftDevPeer_t
   if (!weft_dev_is_signal(signal))
     return weftInvalidArgument;
   uint64_t sent = weft_dev_leads(scope) ? weftDevSent(peer, signal) : 0; /* in flight beside the data */
+  char *local = (char *)(uintptr_t)source;
   /* Apart from the other puts, so that the signal need not ask again whether the peer is mapped. */
-  if (weft_dev_move_words(scope, peer, WEFT_DEV_PUT, offset, (char *)(uintptr_t)source, bytes))
+  if (weft_dev_move_words(scope, peer, WEFT_DEV_PUT, offset, local, bytes))
     return weftDevSignalTotal(scope, peer, signal, sent + add);
-  weftResult_t result = weftDevPut(scope, peer, offset, source, bytes);
+  weftResult_t result = weft_dev_move_any(scope, peer, WEFT_DEV_PUT, offset, local, bytes);
   return result ? result : weftDevSignalTotal(scope, peer, signal, sent + add);
 }
 

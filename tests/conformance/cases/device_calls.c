@@ -56,13 +56,16 @@ static void add_for_each_peer(struct play *play, enum verb verb, int signal, uin
     add(play, (struct step){.verb = verb, .peer = peer, .signal = signal, .value = value});
 }
 
-static void add_own_moves(struct play *play) {
-  static const enum verb writes[] = {DO_PUT, DO_PUT_SIGNAL, DO_STORE};
+static const enum verb writes[] = {DO_PUT, DO_PUT_SIGNAL, DO_STORE};
+
+/* Each `turn` gives each write another verb. */
+static void add_own_moves(struct play *play, size_t turn) {
   const struct scene *scene = play->scene;
   for (const struct move *move = scene->moves; move < scene->moves + scene->count; move++)
     if (is_mine(scene, move))
       add(play,
-          (struct step){.verb = move->op == weftTransferRead ? DO_GET : writes[move->bytes % LENGTH(writes)],
+          (struct step){.verb = move->op == weftTransferRead ? DO_GET
+                                                             : writes[(move->bytes + turn) % LENGTH(writes)],
                         .peer = move->peer,
                         .signal = DATA_SIGNAL,
                         .offset = move->offset,
@@ -107,13 +110,15 @@ static void perform(const struct play *play) {
 /* The flush, which the gets need, comes last: only the signals order the puts. */
 static void make_moves(struct scene *scene, weftDevScope_t scope) {
   struct play play = open_play(scene, scope);
-  add_own_moves(&play);
-  add_for_each_peer(&play, DO_SIGNAL, DONE_SIGNAL, 3);
-  add_for_each_peer(&play, DO_WAIT, DONE_SIGNAL, 3);
-  add_echo(&play);
-  add_for_each_peer(&play, DO_FLUSH, 0, 0);
-  for (int round = 0; round < 3; round++)
+  for (size_t turn = 0; turn < LENGTH(writes); turn++) {
+    play.script.count = 0;
+    add_own_moves(&play, turn);
+    add_for_each_peer(&play, DO_SIGNAL, DONE_SIGNAL, 3);
+    add_for_each_peer(&play, DO_WAIT, DONE_SIGNAL, 3);
+    add_echo(&play);
+    add_for_each_peer(&play, DO_FLUSH, 0, 0);
     perform(&play);
+  }
   scene_close(scene);
 }
 
@@ -135,16 +140,26 @@ static void by_block(struct rank *self, struct team *world) {
   move_data(self, world, weftDevBlock, 200000);
 }
 
-/* Up to a word a thread is copied apart from the rest. The sizes straddle that for each scope. */
+/* Up to an aligned word a thread is copied apart from the rest. The sizes straddle that for each scope. */
+static void add_few_words(struct scene *scene, weftTransferOp_t op, int rank) {
+  static const size_t words[] = {1, 3, 32, 33, 96, 97};
+  int peer = (rank + 1) % scene->team->size;
+  struct move *off_here = scene_add(scene, op, rank, peer, sizeof(uint32_t) + 1);
+  struct move *off_there = scene_add(scene, op, rank, peer, sizeof(uint32_t) + 1);
+  off_here->local++, off_here->bytes--;
+  off_there->offset++, off_there->bytes--;
+  for (size_t i = 0; i < LENGTH(words); i++)
+    scene_add(scene, op, rank, peer, words[i] * sizeof(uint32_t));
+}
+
 static void few_words(struct rank *self, struct team *world) {
-  static const size_t words[] = {1, 3, 31, 32, 33, 96, 97};
   for (weftDevScope_t scope = weftDevThread; scope <= weftDevBlock; scope++) {
     struct scene *scene = scene_new(self, world);
     scene->all_aligned = true;
-    for (size_t i = 0; i < 2 * LENGTH(words); i++)
-      for (int rank = 0; rank < world->size; rank++)
-        scene_add(scene, i % 2 ? weftTransferRead : weftTransferWrite, rank, (rank + 1) % world->size,
-                  words[i / 2] * sizeof(uint32_t));
+    for (int rank = 0; rank < world->size; rank++) {
+      add_few_words(scene, weftTransferRead, rank);
+      add_few_words(scene, weftTransferWrite, rank);
+    }
     make_moves(scene, scope);
   }
 }
@@ -157,7 +172,7 @@ static struct play open_small_play(struct rank *self, struct team *team) {
 
 static void flush(struct rank *self, struct team *world) {
   struct play play = open_small_play(self, world);
-  add_own_moves(&play);
+  add_own_moves(&play, 0);
   add_for_each_peer(&play, DO_FLUSH, 0, 0);
   scene_stage(play.scene);
   start(&play);
@@ -223,7 +238,7 @@ static void bad_arguments(struct rank *self, struct team *world) {
     step.want = weftInvalidArgument;
     add(&play, step);
   }
-  add_own_moves(&play);
+  add_own_moves(&play, 0);
   add_for_each_peer(&play, DO_SIGNAL, DONE_SIGNAL, 1);
   add_for_each_peer(&play, DO_WAIT, DONE_SIGNAL, 1);
   add_for_each_peer(&play, DO_FLUSH, 0, 0);
