@@ -12,6 +12,9 @@ WITH_MPS, MPS_GUARD = str(ROOT / "scripts/with-mps"), str(ROOT / "scripts/mps-gu
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "alltoall", "sendrecv")
 HOST_COLLECTIVES = ("all_reduce", "all_gather")
 
+# Unless NCCL sizes its kernels' stacks at init, a collective's first call can stall on a shared GPU.
+NCCL_ON_A_SHARED_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SET_STACK_SIZE": "1"}
+
 EVERY = ",".join(COLLECTIVES)
 FULL_RANGE = "-b 1K -e 256M -f 4 -G 1"
 # An odd count stays odd only under an odd factor, so these sweeps have sizes, and a neighbour, of their own.
@@ -122,7 +125,7 @@ def gpu_run(request: Request, machine: Machine, sweep: str, ranks: int) -> Run:
     settings = dict.fromkeys(("WEFT_MAX_CTAS", "NCCL_MAX_CTAS"), str(block_cap(ranks)))
     if request.nccl and sweep not in SUITES["alignment"]:
         options += ["--against", str(request.nccl)]
-        settings |= {"NCCL_MULTI_RANK_GPU_ENABLE": "1"} if shares else {}
+        settings |= NCCL_ON_A_SHARED_GPU if shares else {}
     command = mpirun(ranks, "none", shares) + perf_command(request, sweep, ranks, options)
     return Run(name, limited(request, command, shares), settings)
 

@@ -156,6 +156,7 @@ def test_options(folder: Path) -> None:
     assert_has(
         commands["graphs-8"], "WEFT_MAX_CTAS=16 NCCL_MAX_CTAS=16 NCCL_MULTI_RANK_GPU_ENABLE=1", "with-mps"
     )
+    assert_has(commands["graphs-8"], "NCCL_SET_STACK_SIZE=1")
     assert_has(commands["graphs-4"], "WEFT_MAX_CTAS=32 NCCL_MAX_CTAS=32 timeout", "--against")
 
     # The real weft-perf takes each command line, once it is moved to the CPU and made small.
