@@ -6,7 +6,7 @@
  * find out and do not hang, whatever algorithms and lane counts they took.
  *
  * The other lanes post nothing, but read the same signatures before they end. A lane that succeeds therefore
- * knows that its own results are right, which lane_leave relies on. A GPU's lanes across islands do not. */
+ * knows that its own results are right, which lane_leave relies on. */
 #ifndef WEFT_COLLECTIVES_HANDSHAKE_H
 #define WEFT_COLLECTIVES_HANDSHAKE_H
 
@@ -72,7 +72,7 @@ WEFT_INLINE void handshake(struct lane *lane, enum handshake goal, bool more) {
     take_steps(lane, goal, more);
 }
 
-/* A lane that reads the signatures calls this, at the latest when its algorithm has ended. */
+/* Every lane calls this, at the latest when its algorithm has ended. */
 WEFT_INLINE void finish_handshake(struct lane *lane) {
   take_steps(lane, HANDSHAKE_DONE, false);
 }

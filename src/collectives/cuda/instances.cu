@@ -42,16 +42,13 @@ WEFT_KERNEL collective_kernel(const __grid_constant__ weft_collective_args args)
     __shared__ char *buffers[2 * WEFT_MAX_RANKS];
     lane.buffers = buffers;
   }
-  // Across islands the signatures lie in host memory, so lane 0 alone reads them and the others pay a fence.
-  bool verifies = !lane.across || blockIdx.x == 0;
   lane_run(&lane, [&]() WEFT_INLINE_LAMBDA {
     if (is_control(&lane) && (blockIdx.x | args.view.uncounted) == 0)
       watch.start();
     if (!collective_begin(&lane, call, ANY_TYPE))
       return;
     WEFT_ALGORITHM_TABLE(RUN_ALGORITHM)
-    if (verifies)
-      finish_handshake(&lane);
+    finish_handshake(&lane);
     if (is_control(&lane))
       admit_next_kernel();
     if (COUNTS_EARLY && is_control(&lane))
@@ -59,7 +56,7 @@ WEFT_KERNEL collective_kernel(const __grid_constant__ weft_collective_args args)
   });
   if constexpr (MATH != WEFT_MATH_NONE)
     run_epilogue(&lane, call, Properties);
-  bool poisons = lane_leave(&lane, 1, call->plan.rounds, verifies);
+  bool poisons = lane_leave(&lane, 1, call->plan.rounds, true);
   if (!COUNTS_EARLY)
     count_collective(&lane, watch, args.total, call->signature, call->bytes);
   if (poisons)

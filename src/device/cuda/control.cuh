@@ -26,7 +26,7 @@ WEFT_INLINE bool is_worker(const lane *lane) {
 // Without this the compiler works out the control's addresses ahead of a loop, spills them, and must fetch
 // them from L2 after each acquire.
 WEFT_INLINE void prevent_hoisting(lane *lane) {
-  if (is_control(lane) && !lane->across)
+  if (is_control(lane))
     asm volatile("" : "+l"(lane->sequence), "+l"(lane->clock), "+r"(lane->id));
 }
 
@@ -46,11 +46,13 @@ WEFT_INLINE bool control_sync(lane *lane) {
   return !lane->failed;
 }
 
-// The roles run separate copies of the code and so reach this at different places, which __syncthreads does
-// not allow and the unaligned barrier does.
+// The roles run separate copies of the code, so they meet at a named barrier, as warp-specialised kernels do.
+//
+// It must be the aligned form, which reconverges the warp first. A thread that has waited long for a peer
+// gets separated from its warp, and on an H100 the unaligned form then leaves the rest of that warp waiting.
 WEFT_INLINE bool lane_sync(lane *lane) {
   unsigned failed;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
                : "=r"(failed)
                : "r"(static_cast<unsigned>(lane->failed))
                : "memory");
