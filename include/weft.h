@@ -444,18 +444,50 @@ weftResult_t weftScatterConfig(const void *sendbuff, void *recvbuff, size_t coun
 weftResult_t weftAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t count, weftDataType_t datatype,
                                 weftComm_t comm, weftStream_t stream, const weftCollConfig_t *config);
 
-#define WEFT_MAX_HIDDEN 16384
+#define WEFT_MAX_HIDDEN 32768
 
-/* A transformer layer's allreduce with what follows it, in one kernel. On `rows` rows of `hidden` elements of
- * fp16, bf16 or fp32:
+/* What follows the allreduce in weftAllReduceRmsNorm. Start from WEFT_NORM_INITIALIZER. The struct is read
+ * before the call returns, and its buffers, which are in the communicator's memory, while the call runs. */
+typedef struct {
+  size_t size;
+  const void *residual; /* NULL for none */
+  void *newResidual;    /* may be `residual`; may be NULL if there is no residual */
+  const void *weight;   /* one row */
+  int residualType;     /* of both residuals: the call's datatype, which is the default, or weftFloat32 */
+  int weightType;       /* likewise */
+  int weightPlusOne;    /* not 0: multiply by 1 + weight, as Gemma does */
+  float epsilon;
+  void *quantized;    /* not NULL: the output goes here in fp8 e4m3, with one of the next two */
+  const float *scale; /* one static scale, which the call reads */
+  float *rowScales;   /* a scale for each row, which the call writes */
+} weftNorm_t;
+
+#define WEFT_NORM_INITIALIZER                                                                                \
+  {                                                                                                          \
+    sizeof(weftNorm_t), NULL, NULL, NULL, WEFT_CONFIG_UNDEF_INT, WEFT_CONFIG_UNDEF_INT, 0, 0, NULL, NULL,    \
+        NULL                                                                                                 \
+  }
+
+/* A transformer layer's allreduce with what follows it. On `rows` rows of `hidden` elements of fp16, bf16 or
+ * fp32:
  *
  *   newResidual = (the sum of sendbuff over the ranks) + residual
- *   recvbuff    = newResidual / sqrt(mean(newResidual^2 over the row) + epsilon) * weight
+ *   output      = newResidual / sqrt(mean(newResidual^2 over the row) + epsilon) * weight
  *
- * newResidual has the bits of weftAllReduce followed by the addition. The norm is computed in fp32 and
- * rounded once, and a row's result does not depend on the other rows. `weight` holds one row. In place when
- * sendbuff == recvbuff, and when residual == newResidual. All ranks must pass the same rows, hidden and
- * epsilon. */
+ * newResidual has the bits of weftAllReduce followed by the addition. The output is computed in fp32 and
+ * rounded once to `datatype`, and a row's result does not depend on the other rows. It goes to recvbuff.
+ *
+ * With `quantized`, recvbuff is left holding the plain sum. The output is then multiplied by 1 / *scale, or
+ * divided by its row's scale, and rounded to fp8, saturating at 448. A row's scale is its largest magnitude
+ * over 448, and at least 1 / (448 * 512).
+ *
+ * In place when sendbuff == recvbuff, and when residual == newResidual. All ranks must pass the same rows,
+ * hidden, epsilon and types, and make the same choice of residual, weightPlusOne and kind of scale. */
+weftResult_t weftAllReduceRmsNorm(const void *sendbuff, void *recvbuff, size_t rows, size_t hidden,
+                                  weftDataType_t datatype, const weftNorm_t *norm, weftComm_t comm,
+                                  weftStream_t stream);
+
+/* The same, with a residual and a weight of `datatype`, and no other option. */
 weftResult_t weftAllReduceResidualRmsNorm(const void *sendbuff, void *recvbuff, const void *residual,
                                           void *newResidual, const void *weight, size_t rows, size_t hidden,
                                           float epsilon, weftDataType_t datatype, weftComm_t comm,

@@ -2,6 +2,7 @@
 #ifndef WEFT_COLLECTIVES_CALL_H
 #define WEFT_COLLECTIVES_CALL_H
 
+#include "device/norm.h"
 #include "device/reduction.h"
 #include "device/state.h"
 #include "weft/detail/handles.h"
@@ -43,16 +44,6 @@ enum { WEFT_WINDOW_IDS, WEFT_SEND_OFFSET, WEFT_RECV_OFFSET };
 struct weft_windows {
   const weftDevPeer_t *send, *recv; /* by position; NULL for a buffer that the peers do not touch */
   uint64_t descriptor[WEFT_BUFFER_WORDS];
-};
-
-/* The fused norm's own arguments: see device/norm.h. */
-struct weft_norm {
-  const char *residual;
-  char *new_residual;
-  const char *weight;
-  uint64_t rows;
-  uint32_t row_bytes;
-  float epsilon;
 };
 
 struct weft_call {

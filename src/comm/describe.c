@@ -31,14 +31,22 @@ static void describe_gate(struct weft_signature signature, char *text) {
 }
 
 static void describe_norm(struct weft_signature signature, const char *function, char *text) {
+  static const char *const options[WEFT_NORM_VARIANT_BITS] = {
+      "no residual", "fp32 residual", "fp32 weight", "1 + weight", "fp8 scale", "fp8 row scales"};
   struct weft_norm_shape shape = weft_signature_norm(signature);
   char epsilon[24];
   snprintf(epsilon, sizeof epsilon, "%g", shape.epsilon);
   if (strtof(epsilon, NULL) != shape.epsilon) /* two epsilons that differ must not look alike */
     snprintf(epsilon, sizeof epsilon, "%.9g", shape.epsilon);
-  snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(rows %ju, hidden %u, epsilon %s, %s)", function,
-           (uintmax_t)shape.rows, shape.hidden, epsilon,
-           weft_type_name(weft_signature_field(signature, WEFT_FIELD_TYPE)));
+  size_t used =
+      snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(rows %ju, hidden %u, epsilon %s, %s",
+               shape.variant ? "weftAllReduceRmsNorm" : function, (uintmax_t)shape.rows, shape.hidden,
+               epsilon, weft_type_name(weft_signature_field(signature, WEFT_FIELD_TYPE)));
+  for (int i = 0; i < WEFT_NORM_VARIANT_BITS && used < WEFT_CALL_TEXT_BYTES; i++)
+    if (shape.variant >> i & 1)
+      used += snprintf(text + used, WEFT_CALL_TEXT_BYTES - used, ", %s", options[i]);
+  if (used < WEFT_CALL_TEXT_BYTES)
+    snprintf(text + used, WEFT_CALL_TEXT_BYTES - used, ")");
 }
 
 /* A peer wrote some of these signatures, so no field is trusted as an index. */

@@ -6,7 +6,7 @@
 
 const char *weft_type_name(weftDataType_t type);
 
-enum { WEFT_CALL_TEXT_BYTES = 128 };
+enum { WEFT_CALL_TEXT_BYTES = 160 };
 void weft_describe_call(struct weft_signature signature, char text[WEFT_CALL_TEXT_BYTES]);
 
 /* A call and its number: "weftBarrier() as collective 7". */
@@ -14,7 +14,7 @@ enum { WEFT_WAIT_TEXT_BYTES = WEFT_CONTROL_TEXT_BYTES + 32 };
 void weft_describe_wait(const struct weft_rank_wait *wait, char text[WEFT_WAIT_TEXT_BYTES]);
 
 /* Returns the collective's number, or 0 for sends and receives. */
-enum { WEFT_RECORD_TEXT_BYTES = WEFT_CALL_TEXT_BYTES + 64 };
+enum { WEFT_RECORD_TEXT_BYTES = WEFT_CALL_TEXT_BYTES + 32 };
 uint64_t weft_describe_record(const struct weft_membership *members, const struct weft_call_record *record,
                               char text[WEFT_RECORD_TEXT_BYTES]);
 

@@ -10,7 +10,21 @@
 
 #include <stdbool.h>
 
-#include "base/inline.h"
+#include "device/signature.h"
+
+/* The fused norm's own arguments. */
+struct weft_norm {
+  const char *residual; /* NULL for none */
+  char *new_residual;   /* may be `residual`, or NULL without one */
+  const char *weight;
+  char *quantized;    /* NULL unless the output is fp8, with one of the next two */
+  const float *scale; /* for all rows */
+  float *row_scales;
+  uint64_t rows;
+  uint32_t row_bytes; /* of the sum */
+  float epsilon;
+  unsigned variant; /* of enum weft_norm_option */
+};
 
 struct weft_norm_row {
   char *values;

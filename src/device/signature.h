@@ -70,34 +70,55 @@ WEFT_INLINE unsigned weft_signature_lane_cap(struct weft_signature signature) {
   return weft_signature_form(signature) || is_norm ? 0 : signature.what >> WEFT_LANE_CAP_SHIFT & 0xff;
 }
 
+/* A fused norm's variant is a set of these. With fp32 data, neither fp32 option is set. */
+enum weft_norm_option {
+  WEFT_NORM_NO_RESIDUAL = 1,
+  WEFT_NORM_FP32_RESIDUAL = 2,
+  WEFT_NORM_FP32_WEIGHT = 4,
+  WEFT_NORM_PLUS_ONE = 8,
+  WEFT_NORM_STATIC_SCALE = 16,
+  WEFT_NORM_ROW_SCALES = 32,
+};
+
 /* All that the ranks of a fused norm must agree on, beside the type. */
 struct weft_norm_shape {
   uint64_t rows;
   uint32_t hidden;
   float epsilon;
+  unsigned variant;
 };
 
 /* The norm has no operator and no root, so `hidden` takes their 16 bits. Epsilon is not negative and needs
- * 31: the low 20 take the place of a gate's number and layer, and the others lie above the 45 bits of `rows`.
- */
-enum { WEFT_HIDDEN_SHIFT = 16, WEFT_EPSILON_LOW_BITS = 20, WEFT_NORM_ROWS_BITS = 45 };
+ * 31: the low 20 take the place of a gate's number and layer. `count` holds, from the bottom, `rows`, the
+ * variant and the rest of epsilon. */
+enum {
+  WEFT_HIDDEN_SHIFT = 16,
+  WEFT_EPSILON_LOW_BITS = 20,
+  WEFT_NORM_ROWS_BITS = 39,
+  WEFT_NORM_VARIANT_BITS = 6,
+  WEFT_EPSILON_HIGH_SHIFT = WEFT_NORM_ROWS_BITS + WEFT_NORM_VARIANT_BITS,
+};
+
+#define WEFT_MAX_NORM_ROWS ((UINT64_C(1) << WEFT_NORM_ROWS_BITS) - 1)
 
 WEFT_INLINE struct weft_signature weft_sign_norm(struct weft_norm_shape shape, weftDataType_t type) {
   uint32_t epsilon;
   memcpy(&epsilon, &shape.epsilon, sizeof epsilon);
   epsilon &= INT32_MAX; /* -0 is 0 */
   uint64_t high = epsilon >> WEFT_EPSILON_LOW_BITS, low = epsilon & ((1U << WEFT_EPSILON_LOW_BITS) - 1);
-  struct weft_signature signature =
-      weft_sign(WEFT_ALL_REDUCE_NORM, high << WEFT_NORM_ROWS_BITS | shape.rows, type, weftSum, 0);
+  uint64_t count =
+      high << WEFT_EPSILON_HIGH_SHIFT | (uint64_t)shape.variant << WEFT_NORM_ROWS_BITS | shape.rows;
+  struct weft_signature signature = weft_sign(WEFT_ALL_REDUCE_NORM, count, type, weftSum, 0);
   signature.what |= (uint64_t)shape.hidden << WEFT_HIDDEN_SHIFT | low << WEFT_GATE_SHIFT;
   return signature;
 }
 
 WEFT_INLINE struct weft_norm_shape weft_signature_norm(struct weft_signature signature) {
-  uint32_t epsilon = (uint32_t)(signature.count >> WEFT_NORM_ROWS_BITS << WEFT_EPSILON_LOW_BITS |
+  uint32_t epsilon = (uint32_t)(signature.count >> WEFT_EPSILON_HIGH_SHIFT << WEFT_EPSILON_LOW_BITS |
                                 signature.what >> WEFT_GATE_SHIFT);
-  struct weft_norm_shape shape = {signature.count & ((UINT64_C(1) << WEFT_NORM_ROWS_BITS) - 1),
-                                  (uint16_t)(signature.what >> WEFT_HIDDEN_SHIFT), 0};
+  unsigned variant = signature.count >> WEFT_NORM_ROWS_BITS & ((1U << WEFT_NORM_VARIANT_BITS) - 1);
+  struct weft_norm_shape shape = {signature.count & WEFT_MAX_NORM_ROWS,
+                                  (uint16_t)(signature.what >> WEFT_HIDDEN_SHIFT), 0, variant};
   memcpy(&shape.epsilon, &epsilon, sizeof epsilon);
   return shape;
 }

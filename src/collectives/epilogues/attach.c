@@ -28,7 +28,8 @@ static bool can_go_in_parts(const struct weft_call *call, int nranks) {
 }
 
 void weft_attach_norm(struct weft_call *call, struct weft_norm norm, int nranks) {
-  struct weft_norm_shape shape = {norm.rows, norm.row_bytes / weft_type_bytes(call->type), norm.epsilon};
+  struct weft_norm_shape shape = {norm.rows, norm.row_bytes / weft_type_bytes(call->type), norm.epsilon,
+                                  norm.variant};
   call->norm = norm;
   call->signature = weft_sign_norm(shape, call->type);
   if (norm.rows)
