@@ -46,6 +46,13 @@ struct weft_windows {
   uint64_t descriptor[WEFT_BUFFER_WORDS];
 };
 
+/* A buffer that the peers may have mapped: the peer at a position finds it at bases[position] + offset,
+ * unless that base is 0. See engine/rows.h. */
+struct weft_shared_buffer {
+  const uint64_t *bases; /* NULL if it is not shared, or if the peers do not touch it in this kind of call */
+  uint64_t offset;
+};
+
 struct weft_call {
   const char *send;
   char *recv;
@@ -59,6 +66,7 @@ struct weft_call {
   uint64_t gap;          /* an allgather's unused bytes between one rank's block and the next */
   uint64_t scalar;       /* PreMulSum's, unless it is at scalar_at */
   const void *scalar_at;
+  struct weft_shared_buffer shared_send, shared_recv;
   union {
     struct weft_windows windows;
     struct weft_norm norm;

@@ -29,6 +29,7 @@ struct __attribute__((aligned(32))) weft_call_record {
 struct weft_counters {
   struct weft_call_record records[WEFT_CALL_RECORDS]; /* a ring, by the lanes' count of launches */
   struct weft_call_total totals[WEFT_KINDS][WEFT_SIZE_CLASS_COUNT];
+  uint64_t zero_copy_calls; /* collectives that ran on the callers' own buffers */
 };
 
 #ifndef __CUDACC__ /* a kernel is given its class */

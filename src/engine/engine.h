@@ -4,6 +4,7 @@
 #define WEFT_ENGINE_ENGINE_H
 
 #include "collectives/call.h"
+#include "engine/rows.h"
 #include "engine/snapshot.h"
 #include "transport/channels.h"
 
@@ -23,6 +24,7 @@ struct weft_engine {
 
   struct weft_map map; /* the host's copy */
   struct weft_view view;
+  struct weft_rows *rows;
   /* In host memory: the lanes' own, or the copies that `fetch_counters` brings up to date. */
   struct weft_lane_state *readable_lane;
   struct weft_counters *readable_counters;
@@ -61,6 +63,10 @@ struct weft_engine_ops {
   weftResult_t (*run_collective)(struct weft_engine *engine, const struct weft_call *call,
                                  weftStream_t stream, weftEvent_t launched);
   weftResult_t (*run_messages)(struct weft_engine *engine, const struct weft_message_list *list);
+
+  /* Stores a word for each position, or zeros if `bases` is NULL. Lanes that start after its return see them,
+   * and one that is running sees each word whole. From any thread. */
+  weftResult_t (*write_row)(const struct weft_engine *engine, uint64_t *row, const uint64_t *bases);
 
   /* Whether every call has ended, waiting until `deadline` at most. */
   bool (*settle)(struct weft_engine *engine, uint64_t deadline);

@@ -28,6 +28,7 @@ struct part {
   int32_t slot;
   uint64_t bytes;
   struct weft_ipc_export exported;
+  uint64_t addresses[WEFT_MAX_RANKS]; /* the second time: where it has mapped each rank's part */
   char reason[REASON_BYTES];
 };
 
@@ -161,6 +162,7 @@ static weftResult_t import_parts(struct registration *r) {
   for (int rank = 0; rank < comm->members.nranks; rank++) {
     bool has_part = import_part(r, rank, fds[rank]);
     r->own.mapped &= has_part;
+    r->own.addresses[rank] = (uintptr_t)r->window->peers[rank].base;
     r->window->reachable[rank] =
         r->window->slot >= 0 && is_open_to_puts(r, rank) && (has_part || !comm->onesided->mapped[rank]);
     weft_fd_close(&fds[rank]);
@@ -192,13 +194,21 @@ static weftResult_t negotiate(struct registration *r, const struct weft_control 
   return result ? result : exchange_parts(r);
 }
 
-static void adopt(const struct registration *r) {
+/* Ranks that have all mapped each other are one island, where a position is a rank. */
+static weftResult_t adopt(const struct registration *r) {
+  const struct weft_engine *engine = &r->comm->engine;
   struct weft_onesided *onesided = r->comm->onesided;
-  r->window->all_mapped = true;
-  for (int rank = 0; rank < r->comm->members.nranks; rank++)
-    r->window->all_mapped &= r->parts[rank].mapped != 0;
-  r->window->next = onesided->windows;
-  onesided->windows = r->window;
+  struct weftWindow *window = r->window;
+  uint64_t bases[WEFT_MAX_RANKS];
+  window->all_mapped = true;
+  for (int rank = 0; rank < engine->nranks; rank++) {
+    window->all_mapped &= r->parts[rank].mapped != 0;
+    bases[rank] = r->parts[rank].addresses[engine->rank];
+  }
+  window->next = onesided->windows;
+  onesided->windows = window;
+  window->row = window->all_mapped && window->bytes ? weft_row_take(engine->rows) : NULL;
+  return window->row ? engine->ops->write_row(engine, window->row, bases) : weftSuccess;
 }
 
 static weftResult_t register_as(struct weftComm *comm, const struct weft_control *control,
@@ -208,8 +218,9 @@ static weftResult_t register_as(struct weftComm *comm, const struct weft_control
     return weft_control_fail(comm, weftSystemError);
   r->comm = comm, r->id = id, r->own.kind = kind, r->fd = -1;
   weftResult_t result = negotiate(r, control);
+  if (!result)
+    result = weft_control_fail(comm, adopt(r));
   if (!result) {
-    adopt(r);
     *(weftWindow_t *)control->out = r->window;
   } else if (r->window) {
     weft_window_free(r->window);

@@ -33,6 +33,10 @@ bool weft_take_zero_copy(const struct weftComm *comm, const struct weft_call *st
   windows.descriptor[WEFT_WINDOW_IDS] = (uint64_t)(send ? send->id : 0) << 32 | (recv ? recv->id : 0);
   *call = *staged;
   call->windows = windows;
+  if (send)
+    call->shared_send = (struct weft_shared_buffer){send->row, windows.descriptor[WEFT_SEND_OFFSET]};
+  if (recv)
+    call->shared_recv = (struct weft_shared_buffer){recv->row, windows.descriptor[WEFT_RECV_OFFSET]};
   call->plan = plan;
   call->signature.what |= WEFT_IN_WINDOWS;
   return true;

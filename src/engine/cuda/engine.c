@@ -93,11 +93,28 @@ static weftResult_t cuda_prepare(struct weft_engine *engine) {
   weft_draw_map(engine, cuda->scratch->base + table_bytes);
   engine->map.status = resources->status;
   engine->view.state = resources->state;
+  engine->rows = &resources->rows;
+  engine->rows->width = engine->nranks;
   *resources->snapshot = (struct weft_snapshot){.lane.sequence = engine->settings->test_sequence};
   engine->readable_lane = &resources->snapshot->lane;
   engine->readable_counters = &resources->snapshot->counters;
   result = empty_packets(engine);
   return result ? result : write_first_state(engine, resources);
+}
+
+/* The stream is urgent so that the copy does not queue behind a kernel that waits. */
+static weftResult_t cuda_write_row(const struct weft_engine *engine, uint64_t *row, const uint64_t *bases) {
+  static const uint64_t zeros[WEFT_MAX_RANKS];
+  cudaStream_t stream;
+  weftResult_t result = weft_cuda_urgent_stream(&stream);
+  if (result)
+    return result;
+  cudaError_t status = cudaMemcpyAsync(row, bases ? bases : zeros, engine->nranks * sizeof *row,
+                                       cudaMemcpyHostToDevice, stream);
+  if (status == cudaSuccess)
+    status = cudaStreamSynchronize(stream);
+  cudaStreamDestroy(stream);
+  return weft_cuda(status, "writing the peers' addresses of a buffer");
 }
 
 /* An error other than "not ready" means that the context is lost, and its kernels with it. */
@@ -229,6 +246,7 @@ const struct weft_engine_ops *weft_cuda_engine(void) {
                                              .prepare = cuda_prepare,
                                              .run_collective = weft_cuda_run_collective,
                                              .run_messages = weft_cuda_run_messages,
+                                             .write_row = cuda_write_row,
                                              .settle = cuda_settle,
                                              .fetch_counters = cuda_fetch_counters,
                                              .bytes_sent = cuda_bytes_sent,

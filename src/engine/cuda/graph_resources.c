@@ -8,8 +8,13 @@
 #include "memory/cuda_vmm.h"
 #include "memory/pages.h"
 
-/* Their states fill the least GPU memory that can be allocated. */
-enum { SLAB_ENTRIES = (2 << 20) / sizeof(struct weft_state) };
+struct on_device {
+  struct weft_state state;
+  uint64_t row_words[WEFT_ROW_WORDS];
+};
+
+/* They fill the least GPU memory that can be allocated. */
+enum { SLAB_ENTRIES = (2 << 20) / sizeof(struct on_device) };
 
 struct slab {
   struct slab *next;
@@ -37,7 +42,7 @@ static weftResult_t add_slab(int device) {
   if (!slab)
     return weftSystemError;
   char *pages;
-  weftResult_t result = weft_vmm_allocate(&slab->states, device, SLAB_ENTRIES * sizeof(struct weft_state));
+  weftResult_t result = weft_vmm_allocate(&slab->states, device, SLAB_ENTRIES * sizeof(struct on_device));
   if (!result)
     result = weft_pages_create(&pages, SLAB_ENTRIES * sizeof(struct pinned), true, NULL);
   if (result) {
@@ -46,7 +51,9 @@ static weftResult_t add_slab(int device) {
     return result;
   }
   for (int i = 0; i < SLAB_ENTRIES; i++) {
-    slab->entries[i].state = (struct weft_state *)slab->states->base + i;
+    struct on_device *on_device = (struct on_device *)slab->states->base + i;
+    slab->entries[i].state = &on_device->state;
+    slab->entries[i].rows.words = on_device->row_words;
     struct pinned *pinned = (struct pinned *)pages + i;
     slab->entries[i].status = &pinned->status;
     slab->entries[i].snapshot = &pinned->snapshot;
@@ -76,6 +83,7 @@ static weftResult_t need_event(cudaEvent_t *event) {
 
 static weftResult_t equip(struct weft_graph_resources *resources) {
   memset(resources->status, 0, sizeof *resources->status);
+  memset(resources->rows.users, 0, sizeof resources->rows.users);
   weftResult_t result = need_event(&resources->last_call);
   if (!result)
     result = need_event(&resources->join);

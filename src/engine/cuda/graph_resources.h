@@ -1,12 +1,13 @@
 /* All of a GPU communicator that a captured graph refers to before it knows that the communicator still
- * lives: the lanes' state, and the event that orders calls. These come from a pool and are never freed, so a
- * graph that outlives its communicator finds an error state there. */
+ * lives: the lanes' state, the address rows, and the event that orders calls. These come from a pool and are
+ * never freed, so a graph that outlives its communicator finds an error state there. */
 #ifndef WEFT_ENGINE_CUDA_GRAPH_RESOURCES_H
 #define WEFT_ENGINE_CUDA_GRAPH_RESOURCES_H
 
 #include <stdatomic.h>
 
 #include "base/cuda.h"
+#include "engine/rows.h"
 #include "engine/snapshot.h"
 
 struct weft_graph_resources {
@@ -18,6 +19,7 @@ struct weft_graph_resources {
   cudaEvent_t last_call;          /* complete when all that was launched has ended */
   cudaEvent_t join;               /* scratch, for tying one stream to another */
   cudaStream_t stream;            /* the library's own */
+  struct weft_rows rows;
 };
 
 /* `device` is current. The status is zeroed; the state is the caller's to write. */

@@ -17,6 +17,7 @@ struct host_engine {
   int nlanes;
   char *loop;
   struct weft_counting counting;
+  struct weft_rows rows;
   struct weft_state state;
 };
 
@@ -35,7 +36,8 @@ static weftResult_t host_open(struct weft_engine *engine, weftStream_t *stream) 
   *stream = NULL;
   host->nlanes = engine->settings->test_lanes;
   host->lanes = weft_calloc(host->nlanes, sizeof *host->lanes);
-  return host->lanes ? weftSuccess : weftSystemError;
+  host->rows.words = weft_calloc(WEFT_ROW_WORDS, sizeof *host->rows.words);
+  return host->lanes && host->rows.words ? weftSuccess : weftSystemError;
 }
 
 /* Their escape bytes are zero already, as all new pages are. */
@@ -65,6 +67,8 @@ static weftResult_t host_prepare(struct weft_engine *engine) {
   weft_draw_map(engine, host->loop);
   engine->map.status = &host->status;
   engine->view.state = &host->state;
+  engine->rows = &host->rows;
+  engine->rows->width = engine->nranks;
   engine->readable_lane = host->state.lanes;
   engine->readable_counters = &host->state.counters;
   weft_first_state(engine, &host->state);
@@ -175,6 +179,12 @@ static weftResult_t host_run_messages(struct weft_engine *engine, const struct w
   return lane_failed();
 }
 
+static weftResult_t host_write_row(const struct weft_engine *engine, uint64_t *row, const uint64_t *bases) {
+  for (int position = 0; position < engine->nranks; position++)
+    __atomic_store_n(&row[position], bases ? bases[position] : 0, __ATOMIC_RELEASE);
+  return weftSuccess;
+}
+
 /* A call holds the communicator's lock until it has ended. */
 static bool host_settle(struct weft_engine *engine, uint64_t deadline) {
   (void)engine, (void)deadline;
@@ -198,6 +208,7 @@ static void host_close(struct weft_engine *engine) {
   struct host_engine *host = engine->state;
   if (host->loop)
     weft_pages_release(host->loop);
+  free(host->rows.words);
   free(host->lanes);
   free(host);
 }
@@ -226,6 +237,7 @@ const struct weft_engine_ops weft_host_engine = {.within = host_within,
                                                  .prepare = host_prepare,
                                                  .run_collective = host_run_collective,
                                                  .run_messages = host_run_messages,
+                                                 .write_row = host_write_row,
                                                  .settle = host_settle,
                                                  .fetch_counters = host_fetch_counters,
                                                  .bytes_sent = host_bytes_sent,
