@@ -1,25 +1,15 @@
 """The model's output: the tables of docs/model.md, and src/collectives/modelled_rules.h."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from report.text import KIB, MIB, number_text, size_text, table
 
 from . import parameters as p
 from .network import LARGE, RANK_COUNTS, best_row, cluster, rdma_rows
-from .rules import FABRICS, PACKET_ROWS, bandwidth_delay, rows_for
-from .timing import (
-    PACKETS,
-    TWO_SHOT,
-    Rule,
-    System,
-    call_time,
-    link_time,
-    select,
-    signal_time,
-    time_under,
-    traffic,
-)
+from .planner import PACKETS, TWO_SHOT, Plan, Rule, System, built_in_plans
+from .timing import call_time, link_time, select, time_under, traffic
 
 RANKS = (2, 4, 8)
 HOSTS = (2, 4, 8, 16, 32)
@@ -33,29 +23,58 @@ KINDS = {
 }
 RANK_COLUMNS = [f"{ranks} ranks" for ranks in RANKS]
 HEADER = """\
-/* Rows for GPUs joined by NVLink, PCIe or RDMA. They come from the model in docs/model.md, and are not
- * measured. `scripts/model --write` makes this file. rules.c defines the names that it uses. */
+/* Rows for GPUs joined by RDMA. They come from the model in docs/model.md, and are not measured.
+ * `scripts/model --write` makes this file. rules.c defines the names that it uses. */
 #ifndef WEFT_COLLECTIVES_MODELLED_RULES_H
 #define WEFT_COLLECTIVES_MODELLED_RULES_H
 
 /* clang-format off */
 /* kinds                       ranks      size       algorithm      lag      lanes lane      slot */
-{tables}/* clang-format on */
+static const struct weft_rule gpu_rdma[] = {{
+{rows}}};
+/* clang-format on */
 
 #endif
 """
 
 
-def link_cells(link: p.Link) -> list[str]:
-    return [link.name, f"{link.bandwidth / p.GB_S:.0f}", f"{link.latency:.1f}"]
+def hosts_of(gpu: str) -> list[System]:
+    return [System(ranks, nvlink_rate=p.GPUS[gpu]) for ranks in RANKS]
+
+
+def last_size(system: System, kind: str, holds: Callable[[Plan], bool]) -> str:
+    sizes = range(4 * KIB, 5 * MIB, 4 * KIB)
+    plans = zip(sizes, built_in_plans(system, kind, sizes), strict=True)
+    return f"{max(size for size, plan in plans if holds(plan)) // KIB:,}"
+
+
+def thresholds_row(gpu: str) -> list[str]:
+    columns: list[tuple[str, Callable[[Plan], bool]]] = [
+        ("ALL_REDUCE", lambda plan: plan.algorithm != TWO_SHOT),
+        *((kind, lambda plan: plan.lag == PACKETS) for kind in KINDS),
+    ]
+    return [gpu, *(" / ".join(last_size(system, *column) for system in hosts_of(gpu)) for column in columns)]
+
+
+def thresholds_table() -> str:
+    heading = ["GPUs", "one-shot allreduce", *(f"packets: {name}" for name in KINDS.values())]
+    return table(heading, [thresholds_row(gpu) for gpu in p.GPUS])
+
+
+def slots_table() -> str:
+    rows = []
+    for gpu, rate in p.GPUS.items():
+        plans = [built_in_plans(system, "ALL_REDUCE", (16 * MIB, LARGE)) for system in hosts_of(gpu)]
+        cells = [f"{size_text(large.slot_bytes)}, {medium.rounds}, {large.rounds}" for medium, large in plans]
+        rows.append([gpu, str(rate or ""), str(plans[0][1].lanes), *cells])
+    return table(["GPUs", "NVLink, GB/s", "lanes", *RANK_COLUMNS], rows)
 
 
 def links_table() -> str:
     rows = [
-        [*link_cells(link), f"{signal_time(link):.1f}", size_text(bandwidth_delay(link))]
-        for link in (p.NVLINK, p.PCIE_5, p.PCIE_4)
+        [link.name, f"{link.bandwidth / p.GB_S:.0f}", f"{link.latency:.1f}"] for link in (p.NVLINK, p.NETWORK)
     ]
-    return table(["link", "B, GB/s", "L, µs", "S, µs", "B·S"], [*rows, [*link_cells(p.NETWORK), "", ""]])
+    return table(["link", "B, GB/s", "L, µs"], rows)
 
 
 def costs_table() -> str:
@@ -66,38 +85,10 @@ def costs_table() -> str:
             f"{calls} µs",
             "a line through the 1 KiB allreduce at 2 and 8 ranks",
         ],
-        ["h, a second hop of packets", f"{p.SECOND_HOP_SHARE} c", "256 KiB and 1 MiB, extended to size 0"],
         ["s, a fence and a signal", f"{p.SIGNAL_TIME:.2f} µs", "half of a signal's round trip"],
-        ["r, a lane's packets", f"{p.PACKET_LANE_RATE / p.GB_S:.1f} GB/s", "256 KiB to 1 MiB, at 2 ranks"],
-        ["r, a lane's rounds", f"{p.ROUND_LANE_RATE / p.GB_S:.1f} GB/s", "256 MiB, at 2 ranks"],
+        ["r, a lane's rate", f"{p.LANE_RATE / p.GB_S:.1f} GB/s", "256 MiB, at 2 ranks"],
     ]
     return table(["cost", "value", "from"], rows)
-
-
-def threshold_cell(rows: list[Rule], kind: str, ranks: int) -> str:
-    size, limit = (select(choice, kind, ranks, 0).most_bytes for choice in (rows, PACKET_ROWS))
-    return size_text(size) + ("†" if size == limit else "")
-
-
-def thresholds_table() -> str:
-    names = {"ALL_REDUCE": "one-shot allreduce"} | {kind: f"packets: {name}" for kind, name in KINDS.items()}
-    rows = []
-    for fabric, links in FABRICS.items():
-        rules = rows_for(links)
-        rows += [
-            [fabric, name, *(threshold_cell(rules, kind, n) for n in RANKS)] for kind, name in names.items()
-        ]
-    return table(["fabric", "up to", *RANK_COLUMNS], rows)
-
-
-def slots_table() -> str:
-    rows = []
-    for fabric, links in FABRICS.items():
-        rules = rows_for(links)
-        for kind, name in KINDS.items():
-            chosen = [select(rules, kind, ranks, p.ANY_SIZE) for ranks in RANKS]
-            rows.append([fabric, name, str(chosen[0].most_lanes), *(size_text(r.slot_bytes) for r in chosen)])
-    return table(["fabric", "rounds of", "lanes", *(f"slot, {name}" for name in RANK_COLUMNS)], rows)
 
 
 def shape_cell(rule: Rule) -> str:
@@ -126,12 +117,11 @@ def rdma_table() -> str:
 
 
 def allreduce_row(system: System, size: int) -> Rule:
-    rules = rows_for(FABRICS["nvlink"]) if system.hosts == 1 else rdma_rows()
-    return select(rules, "ALL_REDUCE", system.ranks, size)
+    return select(rdma_rows(), "ALL_REDUCE", system.ranks, size)
 
 
 def links_alone(system: System, size: int) -> float:
-    return link_time(system, traffic(system, allreduce_row(system, p.ANY_SIZE), size))
+    return link_time(traffic(system, allreduce_row(system, p.ANY_SIZE), size))
 
 
 def projection_cell(system: System, size: int) -> str:
@@ -140,7 +130,7 @@ def projection_cell(system: System, size: int) -> str:
 
 
 def projection_table() -> str:
-    systems = [System(p.NVLINK, p.GPUS_A_HOST, hosts) for hosts in (1, *HOSTS)]
+    systems = [System(p.GPUS_A_HOST, hosts) for hosts in HOSTS]
     rows = [
         [str(s.hosts), str(s.ranks), *(projection_cell(s, size) for size in PROJECTED_SIZES)] for s in systems
     ]
@@ -155,7 +145,7 @@ def staging_cell(system: System) -> str:
 
 
 def staging_table() -> str:
-    systems = [System(p.NVLINK, p.GPUS_A_HOST, hosts) for hosts in HOSTS]
+    systems = [System(p.GPUS_A_HOST, hosts) for hosts in HOSTS]
     rows = [[str(s.hosts), *(staging_cell(replace(s, staging=size)) for size in STAGINGS)] for s in systems]
     return table(["hosts", *map(size_text, STAGINGS)], rows)
 
@@ -190,8 +180,8 @@ def c_row(rule: Rule) -> str:
         (rule.kinds, 28),
         ("ANY_RANKS" if rule.most_ranks == p.ANY_RANKS else rule.most_ranks, 11),
         (c_size(rule.most_bytes), 11),
-        (rule.algorithm, 15),
-        ("PACKETS" if rule.lag == PACKETS else rule.lag, 9),
+        ("WEFT_" + rule.algorithm.upper().replace("-", "_"), 15),
+        (rule.lag, 9),
         (rule.most_lanes, 6),
         (c_size(rule.lane_bytes), 10),
     )
@@ -200,11 +190,5 @@ def c_row(rule: Rule) -> str:
     )
 
 
-def c_table(fabric: str, rules: list[Rule]) -> str:
-    rows = "".join(f"{c_row(rule)}\n" for rule in rules)
-    return f"static const struct weft_rule gpu_{fabric}[] = {{\n{rows}}};\n"
-
-
 def header() -> str:
-    fabrics = {fabric: rows_for(links) for fabric, links in FABRICS.items()} | {"rdma": rdma_rows()}
-    return HEADER.format(tables="\n".join(c_table(*item) for item in fabrics.items()))
+    return HEADER.format(rows="".join(f"{c_row(rule)}\n" for rule in rdma_rows()))

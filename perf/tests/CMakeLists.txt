@@ -33,7 +33,7 @@ foreach(name host gpu failures options any_file bad_files floors)
                                                   ENVIRONMENT "${environment}")
 endforeach()
 
-add_executable(perf-planner planner.c)
+add_executable(perf-planner ../model/planner.c)
 target_link_libraries(perf-planner PRIVATE weft_collectives)
 set_target_properties(perf-planner PROPERTIES LINKER_LANGUAGE C)
 add_test(NAME perf-model COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_model.py)

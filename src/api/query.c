@@ -180,15 +180,15 @@ static weftResult_t describe_plan(struct weftComm *comm, const char *collective,
                      info->size);
 
   struct weft_plan plan;
-  const struct weft_rule *rule =
+  struct weft_rule rule =
       weft_select_rule(&plan, &comm->members.layout, comm->members.fabric, comm->members.tuned, kind, bytes);
   weftPlanInfo_t full = {.size = info->size,
                          .fabric = weft_fabric_name(comm->members.fabric),
-                         .algorithm = weft_algorithm_name(rule->algorithm),
-                         .lag = rule->lag,
-                         .maxLanes = rule->most_lanes,
-                         .laneBytes = rule->lane_bytes,
-                         .slotBytes = rule->slot_bytes,
+                         .algorithm = weft_algorithm_name(rule.algorithm),
+                         .lag = rule.lag,
+                         .maxLanes = rule.most_lanes,
+                         .laneBytes = rule.lane_bytes,
+                         .slotBytes = rule.slot_bytes,
                          .lanes = plan.lanes,
                          .pieces = plan.chunks,
                          .pieceBytes = plan.slot_bytes};

@@ -110,7 +110,7 @@ static enum weft_nccl_effect translate_max_channels(struct translation job) {
     return WEFT_NCCL_OVERRIDDEN;
   if (!read_number(job.text, &number))
     return WEFT_NCCL_MALFORMED;
-  if (number == UNSET || number >= (job.settings->max_ctas ? job.settings->max_ctas : WEFT_AUTO_CTAS))
+  if (number == UNSET || number >= (job.settings->max_ctas ? job.settings->max_ctas : WEFT_CTA_LIMIT))
     return WEFT_NCCL_DEFAULT;
   snprintf(job.text, WEFT_VALUE_BYTES, "%lld", number < 1 ? 1 : number);
   return WEFT_NCCL_SETS;

@@ -10,7 +10,7 @@
 #define WEFT_PATH_BYTES 4096
 #define WEFT_VALUE_BYTES (WEFT_PATH_BYTES + 1) /* so that a value that is cut to fit is still too long */
 #define WEFT_HIDDEN "(hidden)"                 /* shown in place of a token */
-#define WEFT_AUTO_CTAS 32                      /* the most thread blocks that WEFT_MAX_CTAS=auto gives */
+#define WEFT_AUTO_CTAS 32                      /* WEFT_MAX_CTAS=auto, unless NVLink needs more */
 #define WEFT_CTA_LIMIT 64                      /* a larger WEFT_MAX_CTAS or maxCTAs counts as this */
 #define WEFT_CHANNEL_BIT(kind) (1u << (kind))
 
@@ -32,7 +32,7 @@ struct weft_settings {
   bool blocking;                          /* WEFT_COMM_BLOCKING, NCCL_COMM_BLOCKING */
   unsigned transports;                    /* WEFT_TRANSPORTS, as WEFT_CHANNEL_BITs */
   int max_ctas;                           /* WEFT_MAX_CTAS, NCCL_MAX_CTAS; 0 for auto */
-  bool max_ctas_from_nccl;                /* then it does not lift the limits of a shared GPU */
+  bool max_ctas_from_nccl;                /* then it can only lower the automatic limits */
   uint64_t staging_bytes;                 /* WEFT_STAGING; 0 for the default budget */
   char tuning_file[WEFT_SETTING_BYTES];   /* WEFT_TUNING_FILE */
   char id[WEFT_SETTING_BYTES];            /* WEFT_ID, NCCL_COMM_ID */

@@ -36,6 +36,7 @@ struct weft_plan {
   uint8_t workers;
   uint8_t algorithm; /* an enum weft_algorithm */
   bool packets;
+  bool pulls;  /* a two-shot allreduce whose way out lies wholly in pull buffers */
   bool narrow; /* packets in tiles of one row */
 };
 

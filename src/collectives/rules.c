@@ -1,8 +1,10 @@
 /* The selection table. The rows in this file were measured with all ranks on one GPU or one machine, where
- * tcp is loopback. Those for NVLink, PCIe and RDMA come from a model. */
+ * tcp is loopback. Those for RDMA come from a model, and those for NVLink and PCIe from link_rules.c. */
 #include "collectives/rules.h"
 
 #include "collectives/algorithms/table.h"
+#include "collectives/traits.h"
+#include "transport/layout.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)
@@ -80,13 +82,25 @@ static const struct weft_rule on_windows[] = {
 #define LIST(rows)                                                                                           \
   { rows, sizeof(rows) / sizeof *(rows) }
 
-struct weft_rule_list weft_rules(enum weft_fabric fabric) {
-  static const struct weft_rule_list tables[WEFT_FABRICS] = {
-      [WEFT_SAME_GPU] = LIST(same_gpu),     [WEFT_NVLINK] = LIST(gpu_nvlink),
-      [WEFT_PCIE] = LIST(gpu_pcie),         [WEFT_GPU_HOST_MEMORY] = LIST(gpu_host_memory),
-      [WEFT_GPU_TCP] = LIST(gpu_tcp),       [WEFT_GPU_RDMA] = LIST(gpu_rdma),
-      [WEFT_CPU_MEMORY] = LIST(cpu_memory), [WEFT_CPU_NETWORK] = LIST(cpu_network),
-  };
+static const struct weft_rule_list tables[WEFT_FABRICS] = {
+    [WEFT_SAME_GPU] = LIST(same_gpu),     [WEFT_GPU_HOST_MEMORY] = LIST(gpu_host_memory),
+    [WEFT_GPU_TCP] = LIST(gpu_tcp),       [WEFT_GPU_RDMA] = LIST(gpu_rdma),
+    [WEFT_CPU_MEMORY] = LIST(cpu_memory), [WEFT_CPU_NETWORK] = LIST(cpu_network),
+};
+
+bool weft_has_link_rules(struct weft_linked_gpus *gpus, enum weft_fabric fabric,
+                         const struct weft_layout *layout) {
+  *gpus =
+      (struct weft_linked_gpus){fabric == WEFT_NVLINK ? WEFT_NVLINK_AT(layout->nvlink_rate) : WEFT_PCIE_LINK,
+                                layout->nranks, (int)layout->geometry.lanes};
+  return fabric == WEFT_NVLINK || fabric == WEFT_PCIE;
+}
+
+struct weft_rule_list weft_rules(struct weft_rule room[WEFT_MOST_LINK_RULES], enum weft_fabric fabric,
+                                 const struct weft_layout *layout, enum weft_kind kind) {
+  struct weft_linked_gpus gpus;
+  if (weft_has_link_rules(&gpus, fabric, layout))
+    return (struct weft_rule_list){room, weft_link_rules(room, gpus, kind)};
   return tables[fabric];
 }
 
@@ -118,9 +132,24 @@ static uint64_t digest_list(uint64_t digest, struct weft_rule_list list) {
   return weft_digest_value(digest, list.count);
 }
 
+/* Derived rows go in by example, which catches a changed formula as well as a changed constant. */
+static uint64_t digest_link(uint64_t digest, struct weft_gpu_link link) {
+  struct weft_rule rows[WEFT_MOST_LINK_RULES];
+  for (int nranks = 2; nranks <= 8; nranks *= 2) {
+    for (int lanes = 1; lanes <= WEFT_MAX_LANES; lanes *= 8) {
+      struct weft_linked_gpus gpus = {link, nranks, lanes};
+      digest = weft_digest_value(digest, weft_packets_beat_zero_copy(gpus, WEFT_ALL_REDUCE));
+      for (int kind = 0; kind < WEFT_KINDS; kind++)
+        if (weft_traits_of(kind)->name)
+          digest = digest_list(digest, (struct weft_rule_list){rows, weft_link_rules(rows, gpus, kind)});
+    }
+  }
+  return digest;
+}
+
 uint64_t weft_rules_digest(void) {
   uint64_t digest = digest_list(WEFT_DIGEST_SEED, weft_window_rules());
   for (int fabric = 0; fabric < WEFT_FABRICS; fabric++)
-    digest = digest_list(digest, weft_rules(fabric));
-  return digest;
+    digest = digest_list(digest, tables[fabric]);
+  return digest_link(digest_link(digest, WEFT_PCIE_LINK), WEFT_NVLINK_AT(WEFT_USUAL_NVLINK_RATE));
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_COLLECTIVES_RULES_H
 #define WEFT_COLLECTIVES_RULES_H
 
-#include "collectives/plan.h"
+#include "collectives/link_rules.h"
 
 /* The engine, and the slowest link that a collective crosses. */
 enum weft_fabric {
@@ -22,8 +22,14 @@ struct weft_rule_list {
   int count;
 };
 
-/* The built-in rows. They end with one for each kind that takes any size. */
-struct weft_rule_list weft_rules(enum weft_fabric fabric);
+/* Whether a fabric's rows are derived from its link, and if so what from. */
+bool weft_has_link_rules(struct weft_linked_gpus *gpus, enum weft_fabric fabric,
+                         const struct weft_layout *layout);
+
+/* Built-in rows, among which are all those for `kind`. The last of those takes any size. Rows that have to be
+ * derived are written to `room`. */
+struct weft_rule_list weft_rules(struct weft_rule room[WEFT_MOST_LINK_RULES], enum weft_fabric fabric,
+                                 const struct weft_layout *layout, enum weft_kind kind);
 
 /* The rows that a call may take instead if its buffers lie in windows, on any fabric. */
 struct weft_rule_list weft_window_rules(void);

@@ -29,6 +29,10 @@ int weft_select_lanes(int asked, int multiprocessors, int sharers) {
   return (int)weft_max(lanes, 1);
 }
 
+int weft_select_own_lanes(int nvlink_rate) {
+  return (int)weft_max(weft_lanes_to_fill(nvlink_rate), WEFT_AUTO_CTAS);
+}
+
 /* A send waits for a busy pipeline stage, whose own communicators cannot count it among the GPU's ranks. */
 int weft_select_message_lanes(int asked, int sharers) {
   return !asked && sharers > 1 ? SHARED_MESSAGE_LANES : WEFT_MAX_LANES;
@@ -53,14 +57,16 @@ static const struct weft_rule *first_taken(struct weft_plan *plan, struct weft_r
   return NULL;
 }
 
-const struct weft_rule *weft_select_rule(struct weft_plan *plan, const struct weft_layout *layout,
-                                         enum weft_fabric fabric, const struct weft_tuning *tuned,
-                                         enum weft_kind kind, uint64_t bytes) {
+struct weft_rule weft_select_rule(struct weft_plan *plan, const struct weft_layout *layout,
+                                  enum weft_fabric fabric, const struct weft_tuning *tuned,
+                                  enum weft_kind kind, uint64_t bytes) {
   struct weft_plan_request request = {.layout = layout, .kind = kind, .bytes = bytes};
   for (int i = 0; tuned && i < tuned->count; i++)
     if (bytes >= tuned->rows[i].least_bytes && takes(plan, &tuned->rows[i].rule, request))
-      return &tuned->rows[i].rule;
-  return first_taken(plan, weft_rules(fabric), request);
+      return tuned->rows[i].rule;
+  struct weft_rule room[WEFT_MOST_LINK_RULES];
+  const struct weft_rule *rule = first_taken(plan, weft_rules(room, fabric, layout, kind), request);
+  return rule ? *rule : (struct weft_rule){0};
 }
 
 struct weft_plan weft_select(const struct weft_layout *layout, enum weft_fabric fabric,

@@ -12,6 +12,10 @@ enum weft_fabric weft_select_fabric(const struct weft_layout *layout, bool on_gp
 /* The lanes of a rank that shares a GPU with `sharers` - 1 others. `asked` is WEFT_MAX_CTAS, or 0. */
 int weft_select_lanes(int asked, int multiprocessors, int sharers);
 
+/* What a rank that has its GPU to itself asks for by default: the usual lanes, or more if its links need
+ * them. */
+int weft_select_own_lanes(int nvlink_rate);
+
 /* The most of those lanes that its sends and receives may take. */
 int weft_select_message_lanes(int asked, int sharers);
 
@@ -20,9 +24,9 @@ struct weft_plan weft_select(const struct weft_layout *layout, enum weft_fabric 
                              const struct weft_tuning *tuned, enum weft_kind kind, uint64_t bytes);
 
 /* The same for a call that is not empty, which also returns the row that it takes. */
-const struct weft_rule *weft_select_rule(struct weft_plan *plan, const struct weft_layout *layout,
-                                         enum weft_fabric fabric, const struct weft_tuning *tuned,
-                                         enum weft_kind kind, uint64_t bytes);
+struct weft_rule weft_select_rule(struct weft_plan *plan, const struct weft_layout *layout,
+                                  enum weft_fabric fabric, const struct weft_tuning *tuned,
+                                  enum weft_kind kind, uint64_t bytes);
 
 /* A call with more pieces than a plan can count gets none, and must not run. */
 static inline weftResult_t weft_check_plan(const struct weft_plan *plan, uint64_t bytes) {

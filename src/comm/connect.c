@@ -12,7 +12,7 @@
 struct terms {
   uint64_t staging_bytes, first_sequence, tuning_digest, rules_digest;
   uint32_t asked_lanes;          /* 0 leaves a GPU rank's to Weft */
-  uint32_t lifts_limits;         /* whether asked_lanes overrides the automatic limits of a shared GPU */
+  uint32_t lifts_limits;         /* whether asked_lanes overrides the automatic limits */
   uint32_t lanes, message_lanes; /* the most that this rank accepts; after the exchange, that all do */
 };
 enum { TERMS_BYTES = 48, INFO_BYTES = WEFT_ENDPOINT_BYTES + TERMS_BYTES };
@@ -111,9 +111,10 @@ static void limit_lanes(const struct weft_membership *members, int rank, struct 
   int asked = (int)weft_min(theirs.asked_lanes, WEFT_MAX_LANES), lanes = asked ? asked : WEFT_MAX_LANES;
   if (members->settings->memory != weftMemoryHost) {
     int sharers = ranks_on_gpu_of(members, rank);
-    if (sharers > 1 && !theirs.lifts_limits) /* then the request is only an upper bound */
-      asked = 0;
-    lanes = (int)weft_min(lanes, weft_select_lanes(asked, members->endpoints[rank].sm_count, sharers));
+    const struct weft_endpoint *gpu = &members->endpoints[rank];
+    if (!theirs.lifts_limits) /* then the request is only an upper bound */
+      asked = sharers > 1 ? 0 : weft_select_own_lanes(gpu->nvlink_rate);
+    lanes = (int)weft_min(lanes, weft_select_lanes(asked, gpu->sm_count, sharers));
     theirs.message_lanes = weft_min(theirs.message_lanes, weft_select_message_lanes(asked, sharers));
   }
   terms->lanes = weft_max(weft_min(terms->lanes, weft_min(theirs.lanes, lanes)), 1);
@@ -174,6 +175,8 @@ static weftResult_t plan_layout(struct weft_membership *members, bool on_gpu, st
   if (!on_gpu)
     weft_layout_add_host_packets(layout, terms.staging_bytes);
   members->fabric = weft_select_fabric(layout, on_gpu, links.slowest);
+  if (members->fabric == WEFT_NVLINK)
+    layout->nvlink_rate = weft_slowest_nvlink(members->endpoints, members->nranks);
   return weftSuccess;
 }
 
@@ -231,6 +234,12 @@ static void log_channels(const struct weft_membership *members) {
   weft_log(WEFT_LOG_INFO, "rank %d of %d: %s memory, island %d of %d, up to %u lanes", rank, members->nranks,
            members->settings->memory == weftMemoryHost ? "host" : "CUDA", layout->island_of[rank],
            layout->nislands, layout->geometry.lanes);
+  if (layout->nvlink_rate)
+    weft_log(
+        WEFT_LOG_INFO,
+        "rank %d: NVLink at %d GB/s each way; plans are for the slowest rank's %d GB/s, which %d lanes fill",
+        rank, members->endpoints[rank].nvlink_rate, layout->nvlink_rate,
+        weft_lanes_to_fill(layout->nvlink_rate));
   for (int peer = 0; peer < members->nranks; peer++)
     if (peer != rank)
       weft_log(WEFT_LOG_INFO, "rank %d to rank %d: %s (%s)", rank, peer,

@@ -79,6 +79,7 @@ weftResult_t weft_gpu_detect(struct weft_endpoint *endpoint, int device) {
     return result;
 
   weft_nvml_find_peers(endpoint);
+  endpoint->nvlink_rate = weft_nvml_nvlink_rate(endpoint);
   for (int other = 0; other < visible; other++)
     if (other != device)
       ask_about_peer(endpoint, device, other);

@@ -11,8 +11,20 @@ typedef struct nvmlDevice_st *nvml_device;
 enum { NVML_P2P_READ = 0, NVML_P2P_WRITE = 1, NVML_P2P_NVLINK = 2 }; /* nvmlGpuP2PCapsIndex_t */
 enum { NVML_P2P_OK = 0, NVML_P2P_UNKNOWN = 6 }; /* nvmlGpuP2PStatus_t; those between say why not */
 enum { NVML_ERROR_INSUFFICIENT_SIZE = 7 };
+enum { NVML_FI_DEV_NVLINK_GET_SPEED = 164 }; /* in MB/s, of the link that the scope names */
 #define NVML_UUID_TEXT_BYTES 96
 #define NVML_LINK_LIMIT 64 /* more than any GPU has; NVML refuses a link that is not there */
+
+/* nvmlFieldValue_t */
+struct nvml_field {
+  unsigned id, scope;
+  long long timestamp, latency;
+  int type, status;
+  union {
+    unsigned value;
+    unsigned long long widest;
+  };
+};
 
 struct gpu {
   nvml_device handle;
@@ -27,8 +39,9 @@ static struct {
   int (*get_handle)(unsigned index, nvml_device *device);
   int (*get_uuid)(nvml_device device, char *text, unsigned capacity);
   int (*get_p2p_status)(nvml_device from, nvml_device to, int capability, int *status);
-  int (*get_link_state)(nvml_device device, unsigned link, int *active);    /* may be NULL */
-  int (*get_processes)(nvml_device device, unsigned *count, void *entries); /* may be NULL */
+  int (*get_link_state)(nvml_device device, unsigned link, int *active);       /* may be NULL */
+  int (*get_processes)(nvml_device device, unsigned *count, void *entries);    /* may be NULL */
+  int (*get_fields)(nvml_device device, int count, struct nvml_field *fields); /* may be NULL */
   int gpu_count;
   struct gpu gpus[WEFT_MAX_GPU_PEERS + 1];
 } nvml;
@@ -44,6 +57,7 @@ static bool start(void) {
   nvml.get_p2p_status = dlsym(library, "nvmlDeviceGetP2PStatus");
   nvml.get_link_state = dlsym(library, "nvmlDeviceGetNvLinkState");
   nvml.get_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+  nvml.get_fields = dlsym(library, "nvmlDeviceGetFieldValues");
   return nvml.init && nvml.get_count && nvml.get_handle && nvml.get_uuid && nvml.get_p2p_status &&
          nvml.init() == 0;
 }
@@ -123,13 +137,49 @@ void weft_nvml_find_peers(struct weft_endpoint *endpoint) {
   }
 }
 
-static int count_nvlinks(const struct gpu *gpu) {
-  int count = 0;
-  for (unsigned link = 0; link < NVML_LINK_LIMIT; link++) {
+struct nvlinks {
+  int up;
+  unsigned last; /* of those that are up */
+};
+
+static struct nvlinks find_nvlinks(const struct gpu *gpu) {
+  struct nvlinks links = {0, 0};
+  for (unsigned link = 0; nvml.get_link_state && link < NVML_LINK_LIMIT; link++) {
     int active = 0;
-    count += nvml.get_link_state(gpu->handle, link, &active) == 0 && active;
+    if (nvml.get_link_state(gpu->handle, link, &active) == 0 && active)
+      links = (struct nvlinks){links.up + 1, link};
   }
-  return count;
+  return links;
+}
+
+/* In GB/s, or 0 if NVML does not say. Its figure includes the line's coding, which makes 26.6 of 25 and 53.1
+ * of 50. A link's version is no substitute: drivers number the same link differently. */
+static int link_rate(const struct gpu *gpu, unsigned link) {
+  enum { STEP = 25 };
+  struct nvml_field speed = {.id = NVML_FI_DEV_NVLINK_GET_SPEED, .scope = link};
+  if (!nvml.get_fields || nvml.get_fields(gpu->handle, 1, &speed) != 0 || speed.status != 0)
+    return 0;
+  int rate = (int)(speed.value / 1000);
+  return rate < STEP ? rate : rate / STEP * STEP;
+}
+
+static bool has_nvlink_peer(const struct weft_endpoint *endpoint) {
+  for (int i = 0; i < endpoint->gpu_peer_count; i++)
+    if (endpoint->gpu_peers[i].access == WEFT_ACCESS_NVLINK)
+      return true;
+  return false;
+}
+
+/* The defaults are those of an A100, an H100 and a B200. */
+int weft_nvml_nvlink_rate(const struct weft_endpoint *endpoint) {
+  const struct gpu *gpu = find_gpu(endpoint->gpu_uuid);
+  struct nvlinks links = gpu ? find_nvlinks(gpu) : (struct nvlinks){0, 0};
+  int rate = links.up ? link_rate(gpu, links.last) : 0;
+  if (!rate)
+    rate = endpoint->compute_capability >= 100 ? 50 : 25;
+  if (!links.up && has_nvlink_peer(endpoint))
+    links.up = endpoint->compute_capability >= 90 ? 18 : 12;
+  return links.up * rate;
 }
 
 /* Given no room for the processes, NVML says how many there are. */
@@ -141,6 +191,6 @@ static int count_processes(const struct gpu *gpu) {
 
 struct weft_gpu_state weft_nvml_gpu_state(const uint8_t *uuid) {
   const struct gpu *gpu = find_gpu(uuid);
-  return (struct weft_gpu_state){.nvlinks = gpu && nvml.get_link_state ? count_nvlinks(gpu) : -1,
+  return (struct weft_gpu_state){.nvlinks = gpu && nvml.get_link_state ? find_nvlinks(gpu).up : -1,
                                  .processes = gpu && nvml.get_processes ? count_processes(gpu) : -1};
 }

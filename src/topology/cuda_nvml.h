@@ -7,6 +7,10 @@
 /* Lists the host's other GPUs, whatever CUDA_VISIBLE_DEVICES says, as peers of the endpoint's. */
 void weft_nvml_find_peers(struct weft_endpoint *endpoint);
 
+/* The rate out of the endpoint's GPU, in GB/s. Its compute capability and its peers, which must have been
+ * found, stand in for what NVML does not say. */
+int weft_nvml_nvlink_rate(const struct weft_endpoint *endpoint);
+
 /* The GPU's number in NVML and nvidia-smi; -1 if NVML does not list it. */
 int weft_nvml_index(const uint8_t *uuid);
 

@@ -27,6 +27,7 @@ static void put_gpu(struct weft_writer *out, const struct weft_endpoint *endpoin
   weft_put_string(out, endpoint->gpu_pci);
   weft_put_u16(out, (uint16_t)endpoint->sm_count);
   weft_put_u16(out, (uint16_t)endpoint->compute_capability);
+  weft_put_u16(out, (uint16_t)endpoint->nvlink_rate);
   weft_put_u8(out, endpoint->vmm);
   weft_put_u8(out, endpoint->vmm_posix_fd);
   weft_put_u8(out, (uint8_t)endpoint->gpu_peer_count);
@@ -86,6 +87,7 @@ static void get_gpu(struct weft_reader *in, struct weft_endpoint *endpoint) {
   weft_get_string(in, endpoint->gpu_pci, sizeof endpoint->gpu_pci);
   endpoint->sm_count = weft_get_u16(in);
   endpoint->compute_capability = weft_get_u16(in);
+  endpoint->nvlink_rate = weft_get_u16(in);
   endpoint->vmm = get_within(in, false, true);
   endpoint->vmm_posix_fd = get_within(in, false, true);
   endpoint->gpu_peer_count = get_within(in, 0, WEFT_MAX_GPU_PEERS);

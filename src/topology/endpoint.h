@@ -9,6 +9,7 @@
 #define WEFT_UUID_BYTES 16
 #define WEFT_MAX_GPU_PEERS 31
 #define WEFT_MAX_PORTS 16
+#define WEFT_USUAL_NVLINK_RATE 450 /* an H100's */
 
 /* How a GPU reaches another's memory. */
 enum weft_access { WEFT_ACCESS_UNKNOWN, WEFT_ACCESS_NONE, WEFT_ACCESS_PCIE, WEFT_ACCESS_NVLINK };
@@ -56,6 +57,7 @@ struct weft_endpoint {
   char gpu_pci[WEFT_PCI_BYTES]; /* "0000:1b:00.0" */
   int sm_count;
   int compute_capability; /* 90 for 9.0 */
+  int nvlink_rate;        /* GB/s out of the GPU, over the NVLinks that are up; 0 without any */
   bool vmm;               /* the GPU has virtual memory management */
   bool vmm_posix_fd;      /* and exports such memory as a descriptor */
   int gpu_peer_count;     /* the host's other GPUs, as far as CUDA or NVML shows them to this process */

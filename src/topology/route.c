@@ -147,6 +147,16 @@ struct weft_route weft_route_choose(const struct weft_endpoint *a, const struct 
   return network_route(pair, neighbours[p2p][shm]);
 }
 
+int weft_slowest_nvlink(const struct weft_endpoint *endpoints, int nranks) {
+  int slowest = 0;
+  for (int rank = 0; rank < nranks; rank++) {
+    int rate = endpoints[rank].nvlink_rate;
+    if (rate && (!slowest || rate < slowest))
+      slowest = rate;
+  }
+  return slowest ? slowest : WEFT_USUAL_NVLINK_RATE;
+}
+
 bool weft_kind_is_mapped(weftChannel_t kind) {
   return kind == weftChannelSelf || kind == weftChannelP2p || kind == weftChannelShm;
 }

@@ -24,6 +24,9 @@ struct weft_route {
 struct weft_route weft_route_choose(const struct weft_endpoint *a, const struct weft_endpoint *b,
                                     unsigned refused_kinds);
 
+/* The lowest NVLink rate among the ranks. One that could not find its own has no say. */
+int weft_slowest_nvlink(const struct weft_endpoint *endpoints, int nranks);
+
 /* True for self, p2p and shm. */
 bool weft_kind_is_mapped(weftChannel_t kind);
 const char *weft_kind_name(weftChannel_t kind);

@@ -80,6 +80,7 @@ void weft_layout_plan(struct weft_layout *layout, int nranks, const uint8_t *kin
   layout->nislands = weft_islands(nranks, kinds, layout->island_of);
   measure_islands(layout);
   assign_positions(layout);
+  layout->all_pull = layout->nislands == 1 && weft_pull_buffer_kind(layout, 0) != weftChannelSelf;
 
   struct weft_geometry *g = &layout->geometry;
   uint64_t message_bytes = budget / 4 / weft_max(nranks - 1, 1) / WEFT_MESSAGE_DEPTH;

@@ -19,6 +19,8 @@ struct weft_layout {
   int nranks;
   const uint8_t *kinds; /* nranks x nranks of weftChannel_t */
   bool peer_loads;      /* p2p peers read each other's memory as well as they write it */
+  bool all_pull;        /* the ranks are one island, with pull buffers */
+  int nvlink_rate;      /* GB/s out of the slowest GPU, where all are on NVLink */
   int nislands, smallest_island, largest_island;
   int most_served; /* of a rank that has island peers */
   uint8_t island_of[WEFT_MAX_RANKS];

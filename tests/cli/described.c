@@ -26,6 +26,7 @@ static void add_gpus(int count, const char *name, enum weft_access access, int n
     rank->memory = weftMemoryCuda;
     rank->vmm = rank->vmm_posix_fd = true;
     rank->gpu_uuid[15] = i;
+    rank->nvlink_rate = nvlinks > 0 ? 25 * nvlinks : 0;
     for (int step = 1; step < count; step++)
       rank->gpu_peers[rank->gpu_peer_count++] = (struct weft_gpu_peer){{[15] = (i + step) % count}, access};
   }
@@ -106,7 +107,9 @@ Test(described, eight_gpus_on_nvswitch) {
                  "{ \"from\": \"gpu7\", \"to\": \"gpu0\", \"kind\": \"p2p\", \"link\": \"NVLink\",");
   expect_printed(print_json, "\"from\": \"gpu7\", \"to\": \"remote\", \"kind\": \"rdma\"");
   expect_printed(print_json, "\"uuid\": \"GPU-00000000-0000-0000-0000-000000000007\"");
-  expect_printed(print_json, "\"nvlinks\": 18, \"processes\": 0, \"mps\": false }, {");
+  expect_printed(print_json,
+                 "\"nvlinks\": 18, \"nvlink_gb_per_s\": 450, \"processes\": 0, \"mps\": false }, {");
+  expect_printed(print_text, "18 450 0 no");
   expect_printed(print_json, "\"cuda\": \"13.0\", \"driver_cuda\": \"13.1\"");
 }
 

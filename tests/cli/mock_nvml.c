@@ -1,13 +1,15 @@
-/* A libnvidia-ml.so.1 with three GPUs, whose UUIDs end in 0, 1 and 2. The first two are joined by NVLink. */
+/* A libnvidia-ml.so.1 with four GPUs, whose UUIDs end in 0 to 3. All but GPU 2 are joined by NVLink, and
+ * GPU 3 will not say anything of its links. */
 #include <stdio.h>
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7 };
-enum { P2P_INDEX_NVLINK = 2, P2P_OK = 0, P2P_NOT_SUPPORTED = 5 };
+enum { P2P_INDEX_NVLINK = 2, P2P_OK = 0, P2P_NOT_SUPPORTED = 5, FIELD_LINK_SPEED = 164 };
 
 static const struct gpu {
   unsigned links, first_up;
-  int processes; /* -1 if it will not say */
-} gpus[] = {{18, 0, 0}, {18, 6, 3}, {0, 0, -1}};
+  int processes;          /* -1 if it will not say */
+  unsigned link_mb_per_s; /* 0 if it will not say */
+} gpus[] = {{18, 0, 0, 53125}, {18, 6, 3, 0}, {0, 0, -1, 0}, {18, 18, 0, 0}};
 
 int nvmlInit_v2(void) {
   return SUCCESS;
@@ -34,9 +36,27 @@ int nvmlDeviceGetP2PStatus(const struct gpu *from, const struct gpu *to, int ind
 }
 
 int nvmlDeviceGetNvLinkState(const struct gpu *gpu, unsigned link, int *active) {
+  if (gpu->first_up == gpu->links)
+    return NOT_SUPPORTED;
   if (link >= gpu->links)
-    return gpu->links ? INVALID_ARGUMENT : NOT_SUPPORTED;
+    return INVALID_ARGUMENT;
   *active = link >= gpu->first_up;
+  return SUCCESS;
+}
+
+struct field {
+  unsigned id, scope;
+  long long timestamp, latency;
+  int type, status;
+  unsigned value, padding;
+};
+
+int nvmlDeviceGetFieldValues(const struct gpu *gpu, int count, struct field *fields) {
+  for (struct field *field = fields; field < fields + count; field++) {
+    int known = field->id == FIELD_LINK_SPEED && field->scope < gpu->links && gpu->link_mb_per_s;
+    field->status = known ? SUCCESS : NOT_SUPPORTED;
+    field->value = known ? gpu->link_mb_per_s : ~0u;
+  }
   return SUCCESS;
 }
 

@@ -28,7 +28,27 @@ Test(nvml, counts_links_that_are_up_and_processes) {
 Test(nvml, tells_nvlink_from_pcie) {
   struct weft_endpoint endpoint = {.gpu_uuid = {0xab}};
   weft_nvml_find_peers(&endpoint);
-  cr_assert_eq(endpoint.gpu_peer_count, 2);
+  cr_assert_eq(endpoint.gpu_peer_count, 3);
   cr_expect_eq(endpoint.gpu_peers[0].access, WEFT_ACCESS_NVLINK);
   cr_expect_eq(endpoint.gpu_peers[1].access, WEFT_ACCESS_PCIE);
+}
+
+static int rate_of(uint8_t gpu, int compute_capability) {
+  struct weft_endpoint endpoint = {.gpu_uuid = {0xab, [15] = gpu}, .compute_capability = compute_capability};
+  weft_nvml_find_peers(&endpoint);
+  return weft_nvml_nvlink_rate(&endpoint);
+}
+
+Test(nvml, the_rate_is_that_of_the_links_that_are_up) {
+  cr_expect_eq(rate_of(0, 90), 18 * 50);
+  cr_expect_eq(rate_of(2, 90), 0);
+  cr_expect_eq(rate_of(9, 90), 0);
+}
+
+Test(nvml, the_generation_stands_in_for_what_nvml_does_not_say) {
+  cr_expect_eq(rate_of(1, 90), 12 * 25);
+  cr_expect_eq(rate_of(1, 100), 12 * 50);
+  cr_expect_eq(rate_of(3, 80), 300);
+  cr_expect_eq(rate_of(3, 90), 450);
+  cr_expect_eq(rate_of(3, 100), 900);
 }

@@ -76,6 +76,7 @@ static void put_gpu(struct json *json, const struct machine *machine, int index)
   put_count(json, "sms", gpu->endpoint.sm_count);
   put_count(json, "memory_bytes", (int64_t)gpu->memory_bytes);
   put_count(json, "nvlinks", gpu->state.nvlinks);
+  put_count(json, "nvlink_gb_per_s", gpu->endpoint.nvlink_rate);
   put_count(json, "processes", gpu->state.processes);
   json_bool(json, "mps", gpu->mps);
 }

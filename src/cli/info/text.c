@@ -52,14 +52,14 @@ static void print_gpus(FILE *out, const struct machine *machine) {
   }
   fprintf(out, "\nGPUs (built with CUDA %s, driver for %s)\n", cuda_version_text(machine->built_cuda).text,
           cuda_version_text(machine->driver_cuda).text);
-  fputs("         PCI           NUMA  NVLinks  processes  MPS  model\n", out);
+  fputs("         PCI           NUMA  NVLinks  GB/s  processes  MPS  model\n", out);
   for (int i = 0; i < machine->gpu_count; i++) {
     const struct gpu *gpu = &machine->gpus[i];
-    fprintf(out, "  gpu%-3d %-13s %-5s %-8s %-10s %-4s %s, sm_%d, %d SMs, %.0f GiB\n", i,
+    fprintf(out, "  gpu%-3d %-13s %-5s %-8s %-5d %-10s %-4s %s, sm_%d, %d SMs, %.0f GiB\n", i,
             gpu->endpoint.gpu_pci, count_or_dash(gpu->endpoint.numa_node).text,
-            count_or_dash(gpu->state.nvlinks).text, count_or_dash(gpu->state.processes).text,
-            gpu->mps ? "yes" : "no", gpu->name, gpu->endpoint.compute_capability, gpu->endpoint.sm_count,
-            in_gib(gpu->memory_bytes));
+            count_or_dash(gpu->state.nvlinks).text, gpu->endpoint.nvlink_rate,
+            count_or_dash(gpu->state.processes).text, gpu->mps ? "yes" : "no", gpu->name,
+            gpu->endpoint.compute_capability, gpu->endpoint.sm_count, in_gib(gpu->memory_bytes));
   }
 }
 

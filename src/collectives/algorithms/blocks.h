@@ -14,10 +14,10 @@ WEFT_INLINE bool goes_out(enum weft_kind kind) {
   return kind != WEFT_REDUCE_SCATTER;
 }
 
-/* How many of the two ways one link carries. Within an island, a broadcast's root only sends blocks in, and
- * the other ranks only send them out. */
-WEFT_INLINE int ways_on_a_link(enum weft_kind kind, bool across) {
-  return kind == WEFT_BROADCAST && !across ? 1 : goes_in(kind) + goes_out(kind);
+/* How many of the two ways need slots in one block. Within an island, a broadcast's root only sends blocks
+ * in, and the other ranks only send them out. A call that `pulls` has only its way in there. */
+WEFT_INLINE int ways_on_a_link(enum weft_kind kind, bool across, bool pulls) {
+  return !across && (kind == WEFT_BROADCAST || pulls) ? 1 : goes_in(kind) + goes_out(kind);
 }
 
 WEFT_INLINE struct block block_within(struct block whole, uint64_t index, uint64_t bytes) {
@@ -56,7 +56,7 @@ WEFT_INLINE struct piece home_piece(const struct lane *lane, const struct weft_c
 }
 
 WEFT_INLINE int ways_taken(const struct lane *lane, const struct weft_call *call) {
-  return ways_on_a_link((enum weft_kind)call->kind, lane->across);
+  return ways_on_a_link((enum weft_kind)call->kind, lane->across, !lane->packets && call->plan.pulls);
 }
 
 WEFT_INLINE int way_index(int ways, enum way way) {

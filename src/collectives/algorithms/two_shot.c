@@ -3,13 +3,14 @@
 #include "transport/layout.h"
 
 /* The sizes of the blocks that home_block cuts, and the slots that island_slot and rail_slot number. */
-static struct weft_demand demand_of(const struct weft_layout *layout, enum weft_kind kind, uint64_t bytes) {
+static struct weft_demand demand_of(const struct weft_layout *layout, enum weft_kind kind, uint64_t bytes,
+                                    bool pulls) {
   int halves = goes_in(kind) + goes_out(kind);
   bool across = layout->nislands > 1;
   struct weft_demand demand = {.largest_block = bytes,
                                .hops = across ? 2 * halves : halves,
                                .items = layout->nranks - 1,
-                               .ways = ways_on_a_link(kind, across),
+                               .ways = ways_on_a_link(kind, across, pulls),
                                .served = layout->most_served};
   if (halves == 2 && across) {
     demand.block_bytes = weft_aligned_share(bytes, layout->nislands);
@@ -25,5 +26,10 @@ bool weft_plan_two_shot(struct weft_plan *plan, const struct weft_plan_request *
   /* A broadcast's root is home to no block, so with no other rank its output would stay unwritten. */
   if (request->kind == WEFT_BROADCAST && request->layout->nranks == 1)
     return false;
-  return weft_plan_staged(plan, request, demand_of(request->layout, request->kind, request->bytes));
+  /* Packets are always pushed, and so is a reduce's result, which only the root takes. */
+  bool pulls = request->layout->all_pull && request->rule->lag && request->kind == WEFT_ALL_REDUCE;
+  if (!weft_plan_staged(plan, request, demand_of(request->layout, request->kind, request->bytes, pulls)))
+    return false;
+  plan->pulls = pulls;
+  return true;
 }

@@ -37,6 +37,7 @@ Test(nccl_variables, values_never_fail_and_warn_at_most_once) {
                {"NCCL_MAX_CTAS", "0", "WEFT_MAX_CTAS", "auto", 1},
                {"NCCL_MAX_NCHANNELS", "0", "WEFT_MAX_CTAS", "1", 0},
                {"NCCL_MAX_NCHANNELS", "64", "WEFT_MAX_CTAS", "auto", 0},
+               {"NCCL_MAX_NCHANNELS", "40", "WEFT_MAX_CTAS", "40", 0},
                {"NCCL_MAX_NRINGS", "4", "WEFT_MAX_CTAS", "4", 0},
                {"NCCL_COMM_BLOCKING", "2", "WEFT_COMM_BLOCKING", "1", 1},
                {"NCCL_SOCKET_FAMILY", "inet", "WEFT_SOCKET_FAMILY", "any", 1},

@@ -25,6 +25,7 @@ static inline struct weft_layout machine(int nranks, int first, int rest, weftCh
   }
   struct weft_layout layout;
   weft_layout_plan(&layout, nranks, kinds, budget, lanes, true);
+  layout.nvlink_rate = WEFT_USUAL_NVLINK_RATE;
   return layout;
 }
 

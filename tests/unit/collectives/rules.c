@@ -45,7 +45,9 @@ static void check_row(enum weft_fabric fabric, const struct weft_rule *rule, enu
 
 /* Visits a kind's rows in order, and returns the fewest ranks with which some call passes them all. */
 static int walk(enum weft_fabric fabric, enum weft_kind kind, bool checks) {
-  struct weft_rule_list list = weft_rules(fabric);
+  struct weft_layout layout = machine(2, 2, 1, weftChannelP2p, WEFT_DEFAULT_STAGING_BYTES, 32);
+  struct weft_rule room[WEFT_MOST_LINK_RULES];
+  struct weft_rule_list list = weft_rules(room, fabric, &layout, kind);
   int least_ranks = 1;
   for (const struct weft_rule *rule = list.rows; rule < list.rows + list.count; rule++) {
     if (!(rule->kinds >> kind & 1))
@@ -71,7 +73,7 @@ Test(rules, every_call_has_a_row) {
 }
 
 Test(rules, every_field_of_a_row_changes_the_digest) {
-  const struct weft_rule first = weft_rules(WEFT_NVLINK).rows[0];
+  const struct weft_rule first = {ALL_REDUCE, 8, MIB, WEFT_ONE_SHOT, 1, 16, 512, 4096};
   struct weft_rule rows[] = {first, first, first, first, first, first, first, first};
   rows[0].kinds++, rows[1].most_ranks++, rows[2].most_bytes++, rows[3].algorithm++;
   rows[4].lag++, rows[5].most_lanes++, rows[6].lane_bytes++, rows[7].slot_bytes++;

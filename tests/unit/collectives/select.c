@@ -56,7 +56,8 @@ static void check_plan(const struct weft_layout *layout, enum weft_fabric fabric
   bool two_shot = plan.algorithm == WEFT_TWO_SHOT, across = layout->nislands > 1;
   uint64_t ways = two_shot ? goes_in(kind) + goes_out(kind) : 1;
   uint64_t turns = plan.packets ? 1 : weft_min(plan.chunks, 2 * (uint64_t)plan.lag);
-  uint64_t slots = kind == WEFT_BROADCAST && !across ? 1 : ways;
+  bool pulls = kind == WEFT_ALL_REDUCE && two_shot && !plan.packets && layout->all_pull;
+  uint64_t slots = (kind == WEFT_BROADCAST && !across) || pulls ? 1 : ways;
   uint64_t used = turns * plan.lanes * slots * plan.slot_bytes;
   uint64_t homes = ways == 1 ? 1
                    : across  ? (uint64_t)layout->nislands * layout->smallest_island
@@ -67,7 +68,8 @@ static void check_plan(const struct weft_layout *layout, enum weft_fabric fabric
   bool covers = (uint64_t)plan.chunks * plan.lanes * plan.slot_bytes * homes >= bytes;
   bool launches = plan.lanes >= 1 && plan.lanes <= geometry->lanes && plan.workers >= 1 &&
                   plan.workers <= WEFT_MAX_WORKERS && plan.slot_bytes % WEFT_SLOT_ALIGNMENT == 0 &&
-                  can_run(layout, plan, kind) && has_kernels(layout, plan, kind, bytes);
+                  plan.pulls == pulls && can_run(layout, plan, kind) &&
+                  has_kernels(layout, plan, kind, bytes);
   if (!fits || !covers || !launches)
     cr_assert_fail("%d ranks in %d islands, kind %d, %ju bytes: fits %d, covers %d, launches %d",
                    layout->nranks, layout->nislands, kind, (uintmax_t)bytes, fits, covers, launches);
@@ -186,7 +188,10 @@ static struct weft_layout draw_machine(enum weft_fabric fabric) {
   bool across = gpus_across || fabric == WEFT_CPU_NETWORK;
   int first = across ? 1 + (int)draw(nranks) : nranks, rest = 1 + (int)draw(nranks);
   weftChannel_t within = fabric <= WEFT_PCIE || gpus_across ? weftChannelP2p : weftChannelShm;
-  return machine(nranks, first, rest, within, WEFT_LEAST_STAGING_BYTES - 1 + draw_size(29), lanes);
+  struct weft_layout layout =
+      machine(nranks, first, rest, within, WEFT_LEAST_STAGING_BYTES - 1 + draw_size(29), lanes);
+  layout.nvlink_rate = (int)draw_size(16);
+  return layout;
 }
 
 Test(select, every_table_that_loads_gives_sound_plans) {
@@ -211,7 +216,7 @@ static uint32_t lane_bytes_taken(enum weft_fabric fabric, int nranks, enum weft_
   struct weft_plan plan;
   cr_assert(!weft_tuning_parse(&tuned, "t", text, sizeof text - 1));
   weft_tuning_narrow(tuned, fabric, nranks);
-  uint32_t lane_bytes = weft_select_rule(&plan, &layout, fabric, tuned, kind, bytes)->lane_bytes;
+  uint32_t lane_bytes = weft_select_rule(&plan, &layout, fabric, tuned, kind, bytes).lane_bytes;
   free(tuned);
   return lane_bytes == 1001 || lane_bytes == 1002 ? lane_bytes : 0;
 }

@@ -24,6 +24,7 @@ static const struct weft_endpoint *fullest(void) {
                                           .gpu_uuid = {1, [15] = 2},
                                           .sm_count = 132,
                                           .compute_capability = 90,
+                                          .nvlink_rate = 1800,
                                           .vmm = true,
                                           .vmm_posix_fd = true,
                                           .gpu_peer_count = WEFT_MAX_GPU_PEERS,

@@ -219,3 +219,11 @@ Test(route, only_ranks_on_the_same_machine_crowd_it) {
   cr_expect(weft_is_crowded(job, 4, 0, 2));
   cr_expect(weft_is_crowded(job, 4, 1, 1));
 }
+
+Test(route, ranks_plan_for_the_slowest_nvlink_that_one_of_them_found) {
+  static const struct weft_endpoint gpus[] = {
+      {.nvlink_rate = 0}, {.nvlink_rate = 900}, {.nvlink_rate = 800}, {.nvlink_rate = 0}};
+  cr_expect_eq(weft_slowest_nvlink(gpus, 4), 800);
+  cr_expect_eq(weft_slowest_nvlink(gpus, 2), 900);
+  cr_expect_eq(weft_slowest_nvlink(gpus, 1), WEFT_USUAL_NVLINK_RATE);
+}
