@@ -9,7 +9,7 @@ add_executable(weft-perf main.c
   benchmarks/transfer.c
   harness/collectives.c harness/engines/host.c harness/fail.c harness/measure.c harness/quantile.c harness/rank.c
   harness/results.c harness/sweep.c harness/team.c harness/types.c harness/watchdog.c
-  libraries/nccl.c libraries/weft.c
+  libraries/flashinfer.c libraries/nccl.c libraries/weft.c
   options/help.c options/nccl_tests.c options/options.c options/values.c
   output/json.c output/text.c
   tuning/table.c tuning/tune.c)

@@ -71,6 +71,8 @@ static void load_libraries(struct job *job) {
   job->libraries[job->nlibraries++] = library_weft(job->engine->memory);
   if (is_against_weft(options))
     job->libraries[job->nlibraries++] = library_weft_as_peer(peer_table(options) ? "table" : "built-in");
+  else if (flashinfer_path(options))
+    job->libraries[job->nlibraries++] = library_flashinfer(flashinfer_path(options), job->engine->memory);
   else if (options->against)
     job->libraries[job->nlibraries++] =
         is_against_mpi(options) ? library_mpi() : library_nccl(options->against);

@@ -13,6 +13,7 @@ struct figure {
   double time;  /* the one that is compared with the baseline's */
   double p50, p99;
   const char *baseline; /* NULL without one */
+  const char *variant;  /* the baseline's fastest, if it has variants */
   double baseline_time;
   uint64_t wrong; /* over all ranks */
 };

@@ -183,7 +183,8 @@ static void compare(struct rank *rank, struct figures *figures, weftGatePlan_t p
   variants[0] = enter(rank, WEFT, plan, memory, summed);
   int count = 1;
   for (int library = 0; library < rank->job->nlibraries; library++)
-    variants[count++] = enter(rank, library, NULL, memory, summed);
+    if (!rank->job->libraries[library]->variants) /* those kernels take no floats */
+      variants[count++] = enter(rank, library, NULL, memory, summed);
   time_in_turns(rank, variants, count);
   add_figure(figures, variants, 1, NULL);
   for (int i = 1; i < count; i++)

@@ -1,4 +1,5 @@
-/* all_reduce_norm: the fused call, beside each library's allreduce followed by the engine's add-and-norm. */
+/* all_reduce_norm: the fused call, beside each library's allreduce followed by the engine's add-and-norm, or
+ * beside its own fused kernels if it has them. */
 #include "benchmarks/norm.h"
 
 #include "benchmarks/benchmarks.h"
@@ -11,6 +12,9 @@
 #include <stdlib.h>
 
 enum { NORM_TYPES = 1 << weftFloat16 | 1 << weftBfloat16 | 1 << weftFloat32 };
+enum { LARGEST_FP8 = 448, MAX_CONTENDERS = 1 + MAX_LIBRARIES * MAX_VARIANTS };
+
+static const char FUSED_BASELINE[] = "FlashInfer's fused norm";
 
 /* What the variants share. Nothing is in place, so the values stay the same from call to call. */
 struct layer {
@@ -18,14 +22,16 @@ struct layer {
   const struct engine *engine;
   void *send;
   struct add_norm norm;
+  weftNorm_t fused; /* the same, as the fused calls take it */
+  float scale;      /* of fp8 output: a copy of *fused.scale */
   size_t count, bytes;
   int iters;
 };
 
 struct variant {
   const struct layer *layer;
-  const struct session *session;
-  const char *baseline; /* NULL for the fused call */
+  struct session session;
+  const char *baseline; /* NULL for Weft's fused call */
   struct graph *graph;
   double samples[MAX_SAMPLES], time;
   uint64_t wrong;
@@ -34,16 +40,16 @@ struct variant {
 static void call_once(const struct variant *c) {
   const struct layer *layer = c->layer;
   const struct add_norm *norm = &layer->norm;
-  const struct session *session = c->session;
+  const struct session *session = &c->session;
   struct device *device = layer->rank->device;
+  all_reduce_norm_fn *fused = c->baseline ? session->library->all_reduce_norm : weftAllReduceRmsNorm;
   weftResult_t result =
-      c->baseline ? session->library->all_reduce(layer->send, norm->values, layer->count, norm->type, weftSum,
-                                                 session->comm, device->stream)
-                  : weftAllReduceResidualRmsNorm(layer->send, norm->values, norm->residual,
-                                                 norm->new_residual, norm->weight, norm->rows, norm->hidden,
-                                                 norm->epsilon, norm->type, session->comm, device->stream);
+      fused ? fused(layer->send, norm->values, norm->rows, norm->hidden, norm->type, &layer->fused,
+                    session->comm, device->stream)
+            : session->library->all_reduce(layer->send, norm->values, layer->count, norm->type, weftSum,
+                                           session->comm, device->stream);
   session_check(session, result, "all_reduce_norm");
-  if (c->baseline)
+  if (!fused)
     layer->engine->add_norm(device, norm);
 }
 
@@ -56,7 +62,7 @@ static void enqueue(const struct variant *c) {
 }
 
 static void meet_idle(const struct variant *c) {
-  session_wait(c->layer->rank, c->session);
+  session_wait(c->layer->rank, &c->session);
   team_barrier(&c->layer->rank->team);
 }
 
@@ -89,31 +95,59 @@ static void fill_layer(const struct layer *layer) {
   layer->engine->fill(rank->device, layer->norm.weight, &weight);
   layer->engine->poison(rank->device, layer->norm.values, layer->bytes);
   layer->engine->poison(rank->device, layer->norm.new_residual, layer->bytes);
+  if (layer->fused.quantized)
+    layer->engine->poison(rank->device, layer->fused.quantized, layer->count);
 }
 
-/* One unit in the last place, and fp32's error over the row. */
-static double tolerance(const struct add_norm *norm, double value) {
-  struct format format = types[norm->type].format;
-  double least_normal = ldexp(1, 2 - (1 << (format.exponent_bits - 1)));
-  return ldexp(fmax(fabs(value), least_normal), 1 - format.digits) +
-         fabs(value) * (8 + sqrt(norm->hidden)) * FLT_EPSILON;
+/* What the check of every row needs, worked out once. */
+struct expectation {
+  double sums[PATTERN_PERIOD], weights[WEFT_MAX_HIDDEN], fp8_values[UINT8_MAX + 1];
+  double least_normal, last_place, fp32_error;
+};
+
+static double fp8_value(int bits) {
+  int exponent = bits >> 3 & 0xf, mantissa = bits & 7;
+  double magnitude = exponent ? ldexp(8 + mantissa, exponent - 10) : ldexp(mantissa, -9);
+  return magnitude > LARGEST_FP8 ? NAN : bits & 0x80 ? -magnitude : magnitude;
 }
 
-static uint64_t count_wrong_in_row(const struct layer *layer, const void *found, size_t first) {
-  const struct add_norm *norm = &layer->norm;
+static struct expectation *expect(const struct layer *layer) {
+  struct expectation *due = must_calloc(1, sizeof *due);
   struct span sum = span_of(layer, ALL_RANKS), weight = weight_span(layer);
-  double *row = must_calloc(norm->hidden, sizeof *row), squares = 0;
-  for (int i = 0; i < norm->hidden; i++) {
-    row[i] = (double)pattern_reduction(&sum, (first + i) % PATTERN_PERIOD);
-    squares += row[i] * row[i];
-  }
+  for (size_t i = 0; i < layer->count && i < PATTERN_PERIOD; i++)
+    due->sums[i] = (double)pattern_reduction(&sum, i);
+  for (int i = 0; i < layer->norm.hidden; i++)
+    due->weights[i] = (double)pattern_input(&weight, weight.rank, i);
+  for (int bits = 0; bits <= UINT8_MAX; bits++)
+    due->fp8_values[bits] = fp8_value(bits);
+  due->least_normal = ldexp(1, 2 - (1 << (sum.format.exponent_bits - 1)));
+  due->last_place = ldexp(1, 1 - sum.format.digits);
+  due->fp32_error = (8 + sqrt(layer->norm.hidden)) * FLT_EPSILON;
+  return due;
+}
+
+/* One unit in the last place, and fp32's error over the row. In fp8, half a unit of its own comes on top. */
+static bool is_right(const struct layer *layer, const struct expectation *due, const void *found,
+                     size_t index, double value) {
+  double tolerance = fmax(fabs(value), due->least_normal) * due->last_place + fabs(value) * due->fp32_error;
+  if (!layer->fused.quantized)
+    return fabs(norm_element(layer->norm.type, found, index) - value) <= tolerance;
+  double scaled = fmax(-LARGEST_FP8, fmin(value / layer->scale, LARGEST_FP8));
+  return fabs(due->fp8_values[((const uint8_t *)found)[index]] - scaled) <=
+         tolerance / layer->scale + fmax(fabs(scaled), 0x1p-6) / 16;
+}
+
+static uint64_t count_wrong_in_row(const struct layer *layer, const struct expectation *due,
+                                   const void *found, size_t first) {
+  const struct add_norm *norm = &layer->norm;
+  size_t end = first + norm->hidden;
+  double squares = 0;
+  for (size_t i = first; i < end; i++)
+    squares += due->sums[i % PATTERN_PERIOD] * due->sums[i % PATTERN_PERIOD];
   double root = sqrt(squares / norm->hidden + norm->epsilon);
   uint64_t wrong = 0;
-  for (int i = 0; i < norm->hidden; i++) {
-    double due = row[i] / root * (double)pattern_input(&weight, weight.rank, i);
-    wrong += !(fabs(norm_element(norm->type, found, first + i) - due) <= tolerance(norm, due));
-  }
-  free(row);
+  for (size_t i = first; i < end; i++)
+    wrong += !is_right(layer, due, found, i, due->sums[i % PATTERN_PERIOD] / root * due->weights[i - first]);
   return wrong;
 }
 
@@ -122,10 +156,15 @@ static uint64_t count_wrong(const struct layer *layer) {
   struct span sum = span_of(layer, ALL_RANKS);
   uint64_t wrong = layer->engine->count_wrong(device, layer->norm.new_residual, &sum);
   void *found = must_calloc(layer->bytes, 1);
-  layer->engine->copy(device, found, layer->norm.values, layer->bytes);
+  if (layer->fused.quantized)
+    layer->engine->copy(device, found, layer->fused.quantized, layer->count);
+  else
+    layer->engine->copy(device, found, layer->norm.values, layer->bytes);
   layer->engine->wait(device);
+  struct expectation *due = expect(layer);
   for (size_t first = 0; first < layer->count; first += layer->norm.hidden)
-    wrong += count_wrong_in_row(layer, found, first);
+    wrong += count_wrong_in_row(layer, due, found, first);
+  free(due);
   free(found);
   return wrong;
 }
@@ -151,6 +190,7 @@ static void warm_up(struct variant *c) {
   layer->engine->begin_capture(device);
   enqueue(c);
   c->graph = layer->engine->end_capture(device);
+  session_settle(&c->session);
 }
 
 /* An untimed lead-in absorbs the ranks' skew. */
@@ -165,28 +205,49 @@ static double time_sample(const struct variant *c) {
   return layer->engine->stop_clock(layer->rank->device) / runs / layer->iters;
 }
 
-static void conclude(struct variant *c) {
-  const struct rank *rank = c->layer->rank;
-  const struct options *options = &rank->job->options;
-  c->time = team_max(&rank->team, quantile(c->samples, options->samples, 0.5));
-  for (int check = 0; check < options->checks; check++) {
-    run_on_new_data(c);
-    c->wrong += count_wrong(c->layer);
-  }
-  meet_idle(c);
-  if (c->graph)
-    c->layer->engine->destroy_graph(c->graph);
-}
-
 /* The variants take turns sample by sample, so that a drift in the machine's speed falls on all. */
-static void time_in_turns(struct variant *variants, int count, int samples) {
+static void time_in_turns(struct variant *variants, int count, const struct rank *rank) {
+  int samples = rank->job->options.samples;
   for (int i = 0; i < count; i++)
     warm_up(&variants[i]);
   for (int sample = 0; sample < samples; sample++)
     for (int i = 0; i < count; i++)
       variants[i].samples[sample] = time_sample(&variants[i]);
-  for (int i = 0; i < count; i++)
-    conclude(&variants[i]);
+  for (int i = 0; i < count; i++) {
+    meet_idle(&variants[i]);
+    variants[i].time = team_max(&rank->team, quantile(variants[i].samples, samples, 0.5));
+  }
+}
+
+static void discard(const struct variant *c) {
+  meet_idle(c);
+  if (c->graph)
+    c->layer->engine->destroy_graph(c->graph);
+}
+
+/* A baseline's variants are adjacent. Returns how many are left. */
+static int keep_fastest_of_each(struct variant *variants, int count) {
+  int kept = 1;
+  for (int i = 1; i < count; i++) {
+    struct variant *last = &variants[kept - 1];
+    if (variants[i].baseline != last->baseline) {
+      variants[kept++] = variants[i];
+    } else if (variants[i].time < last->time) {
+      discard(last);
+      *last = variants[i];
+    } else {
+      discard(&variants[i]);
+    }
+  }
+  return kept;
+}
+
+static void conclude(struct variant *c) {
+  for (int check = 0; check < c->layer->rank->job->options.checks; check++) {
+    run_on_new_data(c);
+    c->wrong += count_wrong(c->layer);
+  }
+  discard(c);
 }
 
 /* ---- The sweep ---- */
@@ -194,34 +255,70 @@ static void time_in_turns(struct variant *variants, int count, int samples) {
 static const char *baseline_name(const struct job *job, int library) {
   static const char *const names[] = {"Weft's allreduce and a norm", "NCCL's allreduce and a norm",
                                       "MPI's allreduce and a norm", "the other table's allreduce and a norm"};
+  if (job->libraries[library]->all_reduce_norm)
+    return FUSED_BASELINE;
   return names[library == PEER ? peer_kind(&job->options) : 0];
 }
 
-static bool can_sum(const struct library *library, const struct layer *layer) {
+/* The add-and-norm kernel has no fp8 output. */
+static bool takes_part(const struct library *library, const struct layer *layer) {
   struct test test = {&collectives[ALL_REDUCE], layer->norm.type, OP_SUM, -1, layer->count, layer->bytes};
-  return library->supports(&test, false);
+  return library->supports(&test, false) && (library->all_reduce_norm || !layer->fused.quantized);
 }
 
-/* The first line also counts the fused call's wrong values. */
-static void compare(const struct layer *layer, struct figures *figures) {
+/* Returns how many there are. The first is Weft's fused call. */
+static int list_variants(const struct layer *layer, struct variant variants[MAX_CONTENDERS]) {
   const struct rank *rank = layer->rank;
-  struct variant variants[1 + MAX_LIBRARIES] = {{.layer = layer, .session = &rank->sessions[WEFT]}};
-  int count = 1;
-  for (int i = 0; i < rank->job->nlibraries; i++)
-    if (can_sum(rank->sessions[i].library, layer))
+  int count = 0;
+  variants[count++] = (struct variant){.layer = layer, .session = rank->sessions[WEFT]};
+  for (int library = 0; library < rank->job->nlibraries; library++) {
+    if (!takes_part(rank->sessions[library].library, layer))
+      continue;
+    struct session sessions[MAX_VARIANTS];
+    int found = session_variants(rank, &rank->sessions[library], layer->norm.rows, layer->norm.hidden,
+                                 &layer->fused, sessions);
+    for (int i = 0; i < found; i++)
       variants[count++] = (struct variant){
-          .layer = layer, .session = &rank->sessions[i], .baseline = baseline_name(rank->job, i)};
-  time_in_turns(variants, count, rank->job->options.samples);
-  for (int i = 1; i < count; i++) {
-    struct figure figure = {.bytes = layer->bytes,
-                            .time = variants->time,
-                            .baseline = variants[i].baseline,
-                            .baseline_time = variants[i].time,
-                            .wrong = variants[i].wrong + (i == 1 ? variants->wrong : 0)};
-    snprintf(figure.what, sizeof figure.what, "%s:%dx%d", types[layer->norm.type].name, layer->norm.rows,
-             layer->norm.hidden);
-    figures_add(rank, figures, figure);
+          .layer = layer, .session = sessions[i], .baseline = baseline_name(rank->job, library)};
   }
+  return count;
+}
+
+/* A line for each baseline, or one with none. The first also counts the fused call's wrong values. */
+static void compare(const struct layer *layer, struct figures *figures) {
+  struct variant variants[MAX_CONTENDERS];
+  int count = list_variants(layer, variants);
+  time_in_turns(variants, count, layer->rank);
+  count = keep_fastest_of_each(variants, count);
+  for (int i = 0; i < count; i++)
+    conclude(&variants[i]);
+  struct figure figure = {.bytes = layer->bytes, .time = variants->time, .wrong = variants->wrong};
+  snprintf(figure.what, sizeof figure.what, "%s:%dx%d%s", types[layer->norm.type].name, layer->norm.rows,
+           layer->norm.hidden, layer->fused.quantized ? ":fp8" : "");
+  if (count == 1)
+    figures_add(layer->rank, figures, figure);
+  for (int i = 1; i < count; i++) {
+    figure.baseline = variants[i].baseline;
+    figure.variant = variants[i].session.variant;
+    figure.baseline_time = variants[i].time;
+    figure.wrong = variants[i].wrong + (i == 1 ? variants->wrong : 0);
+    figures_add(layer->rank, figures, figure);
+  }
+}
+
+/* The scale lets the largest weight fill fp8's range, where the normalised value is 3. */
+static void compare_with_fp8(struct layer *layer, struct figures *figures) {
+  struct rank *rank = layer->rank;
+  double largest_weight = ldexp(1, types[layer->norm.type].format.digits) / (rank->team.nranks + 1);
+  layer->scale = (float)(3 * largest_weight / LARGEST_FP8);
+  team_barrier(&rank->team);
+  float *scale = layer->engine->allocate(rank->device, sizeof *scale);
+  layer->engine->copy(rank->device, scale, &layer->scale, sizeof *scale);
+  layer->fused.scale = scale;
+  layer->fused.quantized = layer->engine->allocate(rank->device, layer->count);
+  compare(layer, figures);
+  layer->engine->release(layer->fused.quantized);
+  layer->engine->release(scale);
 }
 
 static void measure_shape(struct rank *rank, struct figures *figures, weftDataType_t type, int rows,
@@ -229,6 +326,7 @@ static void measure_shape(struct rank *rank, struct figures *figures, weftDataTy
   struct layer layer = {.rank = rank,
                         .engine = rank->job->engine,
                         .norm = {.rows = rows, .hidden = hidden, .epsilon = 1e-5f, .type = type},
+                        .fused = WEFT_NORM_INITIALIZER,
                         .count = (size_t)rows * hidden};
   layer.bytes = layer.count * types[type].format.bytes;
   layer.iters = iters_for(rank->job, layer.bytes);
@@ -238,7 +336,13 @@ static void measure_shape(struct rank *rank, struct figures *figures, weftDataTy
   team_barrier(&rank->team);
   for (size_t i = 0; i < count; i++)
     *buffers[i] = layer.engine->allocate(rank->device, layer.bytes);
+  layer.fused.residual = layer.norm.residual;
+  layer.fused.newResidual = layer.norm.new_residual;
+  layer.fused.weight = layer.norm.weight;
+  layer.fused.epsilon = layer.norm.epsilon;
   compare(&layer, figures);
+  if (rank->job->options.fp8)
+    compare_with_fp8(&layer, figures);
   for (size_t i = 0; i < count; i++)
     layer.engine->release(*buffers[i]);
   team_barrier(&rank->team);

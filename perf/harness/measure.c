@@ -9,7 +9,7 @@ enum { MIN_ITERS = 2, DEFAULT_WARMUP_ITERS = 5 };
 
 _Static_assert((int)MAX_TIMED_ITERS < MAX_MARKS, "-I marks both ends of each iteration");
 
-/* A test in one library and one placement. */
+/* A test in one library, or one of its variants, and one placement. */
 struct trial {
   struct rank *rank;
   const struct engine *engine;
@@ -20,6 +20,7 @@ struct trial {
   int calls_per_iter;
   struct graph *graph; /* of a sample's calls, with -G */
   double samples[MAX_SAMPLES], cpu_samples[MAX_SAMPLES];
+  double seconds; /* the samples, combined */
 };
 
 static int min_int(int a, int b) {
@@ -132,7 +133,10 @@ static struct graph *capture(const struct trial *trial, int iters) {
     return NULL;
   trial->engine->begin_capture(trial->rank->device);
   call_eagerly(trial, iters);
-  return trial->engine->end_capture(trial->rank->device);
+  struct graph *graph = trial->engine->end_capture(trial->rank->device);
+  if (trial->test->collective == &collectives[ALL_REDUCE])
+    session_settle(trial->session);
+  return graph;
 }
 
 /* The graph if there is one, else that many iterations. */
@@ -303,6 +307,14 @@ static double combine_samples(const struct rank *rank, double *samples) {
   }
 }
 
+/* A library's variants share one measurement, which is that of the fastest. */
+static bool is_outdone(const struct trial *trial, const struct trial *trials, int count) {
+  for (const struct trial *other = trials; other < trials + count; other++)
+    if (other->measurement == trial->measurement && other->seconds < trial->seconds)
+      return true;
+  return false;
+}
+
 /* The libraries take turns sample by sample, so that a drift in the machine's speed falls on both. */
 static void run_trials(struct trial *trials, int count, const struct options *options, int iters) {
   for (int i = 0; i < count; i++)
@@ -310,10 +322,15 @@ static void run_trials(struct trial *trials, int count, const struct options *op
   for (int sample = 0; sample < options->samples; sample++)
     for (int i = 0; i < count; i++)
       take_sample(&trials[i], sample, iters);
+  for (int i = 0; i < count; i++)
+    trials[i].seconds = combine_samples(trials[i].rank, trials[i].samples);
   for (struct trial *trial = trials; trial < trials + count; trial++) {
+    if (is_outdone(trial, trials, count))
+      continue;
     struct measurement *measurement = trial->measurement;
     measurement->ran = true;
-    measurement->seconds = combine_samples(trial->rank, trial->samples);
+    measurement->variant = trial->session->variant;
+    measurement->seconds = trial->seconds;
     measurement->cpu_seconds = combine_samples(trial->rank, trial->cpu_samples);
     double spread =
         quantile(trial->samples, options->samples, 0.75) - quantile(trial->samples, options->samples, 0.25);
@@ -332,17 +349,22 @@ static bool takes_part(const struct job *job, int library, const struct test *te
 
 static void measure_placement(struct rank *rank, struct result *result, int placement) {
   const struct job *job = rank->job;
-  struct trial trials[MAX_LIBRARIES];
+  struct session sessions[MAX_LIBRARIES][MAX_VARIANTS];
+  struct trial trials[MAX_LIBRARIES * MAX_VARIANTS];
   int count = 0;
   for (int library = 0; library < job->nlibraries; library++) {
     if (!takes_part(job, library, &result->test, placement == IN_PLACE))
       continue;
-    trials[count] = (struct trial){.rank = rank,
-                                   .engine = job->engine,
-                                   .session = &rank->sessions[library],
-                                   .test = &result->test,
-                                   .measurement = &result->measurements[placement][library]};
-    open_trial(&trials[count++], placement == IN_PLACE);
+    int variants =
+        session_variants(rank, &rank->sessions[library], 1, result->test.count, NULL, sessions[library]);
+    for (int i = 0; i < variants; i++) {
+      trials[count] = (struct trial){.rank = rank,
+                                     .engine = job->engine,
+                                     .session = &sessions[library][i],
+                                     .test = &result->test,
+                                     .measurement = &result->measurements[placement][library]};
+      open_trial(&trials[count++], placement == IN_PLACE);
+    }
   }
   run_trials(trials, count, &job->options, result->iters);
   for (int i = 0; i < count; i++)

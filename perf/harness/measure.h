@@ -8,10 +8,11 @@ enum { OUT_OF_PLACE, IN_PLACE, NUM_PLACEMENTS };
 
 struct measurement {
   bool ran;
-  double seconds;     /* a call: each rank's median over the samples, combined as -a says */
-  double cpu_seconds; /* the same for the time that it took to issue the call */
-  double spread;      /* between the samples' quartiles, on the rank where that is widest */
-  uint64_t wrong;     /* elements, over all ranks and checks */
+  const char *variant; /* the fastest, in a library that has variants */
+  double seconds;      /* a call: each rank's median over the samples, combined as -a says */
+  double cpu_seconds;  /* the same for the time that it took to issue the call */
+  double spread;       /* between the samples' quartiles, on the rank where that is widest */
+  uint64_t wrong;      /* elements, over all ranks and checks */
   struct {
     double least, most, p99;
   } iterations; /* with -I: seconds a call in single iterations, each that of its slowest rank */

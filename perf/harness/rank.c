@@ -11,6 +11,8 @@
 /* The first call, and the allreduce that stands for NCCL's barrier, need one element even with -e 0. */
 enum { SPARE_BYTES = 16 };
 
+enum { SETTLING_MICROSECONDS = 20000 };
+
 void session_check(const struct session *session, weftResult_t result, const char *doing) {
   const struct library *library = session->library;
   if (result != weftSuccess)
@@ -23,6 +25,29 @@ void session_wait(const struct rank *rank, const struct session *session) {
   rank->job->engine->wait(rank->device);
   session_check(session, session->library->get_async_error(session->comm, &state), "query");
   session_check(session, state, "running");
+}
+
+int session_variants(const struct rank *rank, const struct session *session, size_t rows, size_t hidden,
+                     const weftNorm_t *norm, struct session variants[MAX_VARIANTS]) {
+  const struct library *library = session->library;
+  if (!library->variants) {
+    variants[0] = *session;
+    return 1;
+  }
+  int count = 0;
+  for (int i = 0; i < MAX_VARIANTS && library->variants[i]; i++) {
+    variants[count] = *session;
+    variants[count].variant = library->variants[i];
+    variants[count].comm = library->variant_for(i, rows, hidden, norm);
+    uint64_t refusals = team_sum(&rank->team, !variants[count].comm);
+    count += refusals == 0;
+  }
+  return count;
+}
+
+void session_settle(const struct session *session) {
+  if (session->library->shares_after_capture)
+    usleep(SETTLING_MICROSECONDS);
 }
 
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count) {
@@ -43,7 +68,7 @@ static int local_rank(const struct rank *rank) {
   return before;
 }
 
-static int ranks_on_my_gpu(const struct rank *rank) {
+int ranks_on_my_gpu(const struct rank *rank) {
   const struct device_info *mine = &rank->device->info;
   int count = 0;
   for (int other = 0; other < rank->team.nranks; other++)
@@ -110,9 +135,13 @@ double gpu_bytes_since(const struct rank *rank, double used_before) {
 static void start_session(const struct rank *rank, struct session *session, const char *table) {
   double used_before = gpu_bytes_used(rank);
   double started = seconds_now();
-  init_communicator(rank, session, table);
-  team_barrier(&rank->team);
-  make_first_call(rank, session);
+  if (session->library->open_for) {
+    session_check(session, session->library->open_for(rank), "init");
+  } else {
+    init_communicator(rank, session, table);
+    team_barrier(&rank->team);
+    make_first_call(rank, session);
+  }
   session->init_seconds = team_max(&rank->team, seconds_now() - started);
   session->init_gpu_bytes = gpu_bytes_since(rank, used_before);
 }

@@ -28,7 +28,8 @@ struct rank_info {
 struct session {
   const struct library *library;
   weftComm_t comm;
-  char *buffers[2]; /* the rank's, or with -R 2 the library's own */
+  const char *variant; /* the kernel that `comm` selects, in a library that has variants */
+  char *buffers[2];    /* the rank's, or with -R 2 the library's own */
   void *registrations[2];
   weftWindow_t windows[2];
   double init_seconds;   /* with the first call; the slowest rank's */
@@ -57,6 +58,9 @@ void rank_close(struct rank *rank);
 /* Collective: gives Weft's session a new communicator, with the tuning table at this path. */
 void rank_retune(struct rank *rank, const char *table);
 
+/* This rank too. */
+int ranks_on_my_gpu(const struct rank *rank);
+
 /* Of each of a rank's two buffers. */
 size_t buffer_bytes(const struct options *options);
 
@@ -71,6 +75,14 @@ void window_close(const struct rank *rank, const struct session *session, void *
 
 /* Ends the process unless `result` is a success. */
 void session_check(const struct session *session, weftResult_t result, const char *doing);
+
+/* Collective: a session for each of the library's variants that can take this call on every rank, or just the
+ * session itself if it has none. Returns how many. */
+int session_variants(const struct rank *rank, const struct session *session, size_t rows, size_t hidden,
+                     const weftNorm_t *norm, struct session variants[MAX_VARIANTS]);
+
+/* After a capture: pauses, if the library needs that for the graph to run as it will from then on. */
+void session_settle(const struct session *session);
 
 /* Submits a batch to Weft, waits for it, and ends the process unless every entry is done. */
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count);

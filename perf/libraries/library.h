@@ -1,23 +1,29 @@
 /* A library under test. Weft's API is NCCL's, down to the enum values, so one table of functions fits both;
- * MPI is adapted to it. */
+ * MPI and the inference engines' kernels are adapted to it. */
 #ifndef PERF_LIBRARIES_LIBRARY_H
 #define PERF_LIBRARIES_LIBRARY_H
 
 #include <stdbool.h>
 #include <weft.h>
 
+struct rank;
 struct test;
+
+enum { MAX_VARIANTS = 8 };
 
 typedef weftResult_t reduce_all_fn(const void *, void *, size_t, weftDataType_t, weftRedOp_t, weftComm_t,
                                    weftStream_t);
 typedef weftResult_t move_all_fn(const void *, void *, size_t, weftDataType_t, weftComm_t, weftStream_t);
 typedef weftResult_t move_rooted_fn(const void *, void *, size_t, weftDataType_t, int, weftComm_t,
                                     weftStream_t);
+typedef weftResult_t all_reduce_norm_fn(const void *, void *, size_t, size_t, weftDataType_t,
+                                        const weftNorm_t *, weftComm_t, weftStream_t);
 
 struct library {
   const char *name;
   char version[64];
-  bool rounds_reciprocal; /* its float average multiplies by 1/n, rounded to the element type */
+  bool rounds_reciprocal;    /* its float average multiplies by 1/n, rounded to the element type */
+  bool shares_after_capture; /* it opens a graph's buffers to its peers in the background */
 
   /* Only the tests that this accepts are run, so the functions that the others need may be null. */
   bool (*supports)(const struct test *, bool in_place);
@@ -48,6 +54,14 @@ struct library {
   weftResult_t (*recv)(void *, size_t, weftDataType_t, int, weftComm_t, weftStream_t);
   weftResult_t (*group_start)(void);
   weftResult_t (*group_end)(void);
+
+  /* Only in a set of kernels that leaves the choice among them to its caller. It is opened by open_for, in
+   * place of init_rank. variant_for gives the `comm` that makes a call use a variant, or NULL if the variant
+   * cannot take that call. A plain allreduce is one row with no norm. */
+  const char *const *variants; /* their names; ends with NULL */
+  weftResult_t (*open_for)(const struct rank *);
+  weftComm_t (*variant_for)(int variant, size_t rows, size_t hidden, const weftNorm_t *);
+  all_reduce_norm_fn *all_reduce_norm;
 };
 
 /* Each is called at most once, before the ranks' threads start. */
@@ -55,6 +69,7 @@ const struct library *library_weft(weftMemory_t memory);
 const struct library *library_weft_as_peer(const char *name); /* after library_weft */
 const struct library *library_nccl(const char *path);
 const struct library *library_mpi(void);
+const struct library *library_flashinfer(const char *path, weftMemory_t memory);
 
 /* Weft's init_rank, with the tuning table at this path. */
 weftResult_t init_rank_with_table(weftComm_t *comm, int nranks, weftUniqueId id, int rank, const char *table);

@@ -17,7 +17,7 @@
 
 enum { MAX_REPEATS = 10000000, MAX_BATCH = 1 << 20, MAX_ROWS = 1 << 16 };
 enum { MEMORY = 256, AGAINST, JSON, OFFSET, SAMPLES, ID, RANK, NRANKS, BATCH, BLOCK, ROWS, HIDDEN };
-enum { OP = HIDDEN + 1, OUTPUT, SECONDS, CANDIDATES, VERBOSE };
+enum { FP8 = HIDDEN + 1, OP, OUTPUT, SECONDS, CANDIDATES, VERBOSE };
 
 const char *const direction_names[NUM_DIRECTIONS] = {"read", "write"};
 
@@ -43,6 +43,7 @@ static const struct option long_options[] = {
     {"samples", required_argument, NULL, SAMPLES},
     {"offset", required_argument, NULL, OFFSET},
     {"memory", required_argument, NULL, MEMORY},
+    {"fp8", no_argument, NULL, FP8},
     {"against", required_argument, NULL, AGAINST},
     {"json", required_argument, NULL, JSON},
     {"id", required_argument, NULL, ID},
@@ -161,6 +162,7 @@ static void apply_flag(struct options *o, int flag, const char *value) {
   case SAMPLES: o->samples = parse_int("--samples", value, 1, MAX_SAMPLES); break;
   case OFFSET: o->offset = parse_size("--offset", value); break;
   case MEMORY: apply_memory_flag(o, value); break;
+  case FP8: o->fp8 = true; break;
   case AGAINST: o->against = value; break;
   case JSON: o->json = value; break;
   case ID: o->id = value; break;
@@ -196,6 +198,10 @@ static void check_launch(const struct options *o) {
     fail_usage("--against table: needs a file after the colon");
   if (is_against_mpi(o) && (ranks_per_process(o) > 1 || o->memory == weftMemoryCuda))
     fail_usage("--against mpi needs host memory and one rank a process (no -t or -g)");
+  if (flashinfer_path(o) && (ranks_per_process(o) > 1 || o->offset || o->unalign ||
+                             o->registration == IN_WINDOWS || o->calls_per_iter > 1))
+    fail_usage("--against flashinfer: needs one rank a process and plain, aligned buffers (no -t, -g, -m, "
+               "-u, --offset or -R 2)");
 }
 
 /* Still weftMemoryDefault if it is up to whether there is a GPU. */
@@ -215,9 +221,17 @@ bool is_against_weft(const struct options *options) {
   return peer_table(options) || (options->against && strcmp(options->against, BUILT_IN) == 0);
 }
 
+static const char *against_after(const struct options *options, const char *prefix) {
+  bool named = options->against && strncmp(options->against, prefix, strlen(prefix)) == 0;
+  return named ? options->against + strlen(prefix) : NULL;
+}
+
 const char *peer_table(const struct options *options) {
-  bool named = options->against && strncmp(options->against, TABLE_PREFIX, strlen(TABLE_PREFIX)) == 0;
-  return named ? options->against + strlen(TABLE_PREFIX) : NULL;
+  return against_after(options, TABLE_PREFIX);
+}
+
+const char *flashinfer_path(const struct options *options) {
+  return against_after(options, "flashinfer:");
 }
 
 static void begin_tune(struct options *o) {

@@ -56,6 +56,7 @@ struct options {
   int batch;                                        /* entries in a batch of transfers */
   size_t block_bytes;                               /* of each */
   int rows[MAX_LISTED + 1], hidden[MAX_LISTED + 1]; /* of all_reduce_norm; each ends with a 0 */
+  bool fp8; /* all_reduce_norm also times each shape with fp8 output */
   weftMemory_t memory;
   const char *against, *json, *id;
   int process, nprocesses; /* --rank and --nranks, or UNSET */
@@ -86,6 +87,9 @@ bool is_against_mpi(const struct options *options);
 /* Whether the peer is Weft itself, and the path of its tuning table, or NULL for the built-in one. */
 bool is_against_weft(const struct options *options);
 const char *peer_table(const struct options *options);
+
+/* The PATH of --against flashinfer:PATH, or NULL. */
+const char *flashinfer_path(const struct options *options);
 
 /* Indexes the names of a benchmark's baselines, the first of which is Weft's own. */
 static inline int peer_kind(const struct options *options) {

@@ -94,6 +94,8 @@ static void write_measurement(struct json *json, const char *key, const struct r
   json_number(json, "algbw", algorithm_bandwidth(test, measurement->seconds));
   json_number(json, "busbw", bus_bandwidth(test, measurement->seconds, rank->team.nranks));
   write_wrong(json, rank, measurement->wrong);
+  if (measurement->variant)
+    json_string(json, "variant", measurement->variant);
   if (rank->job->options.show.cpu_time)
     json_number(json, "cpu_time_us", 1e6 * measurement->cpu_seconds);
   if (rank->job->options.show.iterations) {
@@ -137,6 +139,8 @@ static void write_figure(struct json *json, const struct rank *rank, const struc
   write_number_if(json, "baseline_us", 1e6 * figure->baseline_time, figure->baseline);
   write_number_if(json, "ratio", figure_ratio(figure), figure->baseline);
   write_wrong(json, rank, figure->wrong);
+  if (figure->variant)
+    json_string(json, "variant", figure->variant);
   json_end_object(json);
 }
 

@@ -203,6 +203,11 @@ static void print_extra_columns(const struct rank *rank, const struct result *re
     print_timestamp();
 }
 
+static void print_variant(const char *name) {
+  if (name)
+    printf("  (%s)", name);
+}
+
 void report_result(const struct rank *rank, const struct result *result) {
   const struct test *test = &result->test;
   printf("%12zu %12zu %9s %8s %5d", test->bytes, test->count, types[test->type].name, op_names[test->op],
@@ -212,6 +217,7 @@ void report_result(const struct rank *rank, const struct result *result) {
   for (int placement = 0; placement < NUM_PLACEMENTS && has_peer(rank); placement++)
     print_peer(rank, result, result->measurements[placement]);
   print_extra_columns(rank, result);
+  print_variant(result->measurements[OUT_OF_PLACE][PEER].variant);
   printf("\n");
   fflush(stdout);
 }
@@ -286,9 +292,11 @@ void report_figure(const struct rank *rank, const struct figure *figure) {
     printf(" %6s", "N/A");
   print_time_if_measured(figure->baseline_time);
   if (figure->baseline)
-    printf(" %6.2f  %s\n", figure_ratio(figure), figure->baseline);
+    printf(" %6.2f  %s", figure_ratio(figure), figure->baseline);
   else
-    printf(" %6s\n", "N/A");
+    printf(" %6s", "N/A");
+  print_variant(figure->variant);
+  printf("\n");
   fflush(stdout);
 }
 

@@ -8,8 +8,13 @@ add_library(wrong_nccl MODULE wrong_nccl.c)
 target_compile_options(wrong_nccl PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
 set_target_properties(wrong_nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-set(environment PERF_PROGRAM=$<TARGET_FILE:weft-perf> WRONG_NCCL=$<TARGET_FILE:wrong_nccl> WEFT_SOCKET_IFNAME=lo
-                WEFT_TIMEOUT=60)
+add_library(mock_flashinfer MODULE mock_flashinfer.c ../benchmarks/norm_host.c)
+target_include_directories(mock_flashinfer PRIVATE .. $<TARGET_PROPERTY:Weft::weft,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(mock_flashinfer PRIVATE m)
+set_target_properties(mock_flashinfer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+set(environment PERF_PROGRAM=$<TARGET_FILE:weft-perf> WRONG_NCCL=$<TARGET_FILE:wrong_nccl>
+                MOCK_FLASHINFER=$<TARGET_FILE:mock_flashinfer> WEFT_SOCKET_IFNAME=lo WEFT_TIMEOUT=60)
 # Open MPI is not clean under the sanitizers.
 if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE AND NOT WEFT_SANITIZE)
   list(APPEND environment MPIRUN=${MPIEXEC_EXECUTABLE} OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

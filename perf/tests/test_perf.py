@@ -1,6 +1,7 @@
 """Runs weft-perf on host memory as a user would. No test asserts a speed.
 
-usage: test_perf.py TEST, with PERF_PROGRAM, WRONG_NCCL and (in a build with MPI) MPIRUN in the environment.
+usage: test_perf.py TEST, with PERF_PROGRAM, WRONG_NCCL, MOCK_FLASHINFER and (in a build with MPI) MPIRUN
+in the environment.
 """
 
 import json
@@ -102,7 +103,7 @@ def test_norm() -> None:
         for rows in (1, 5)
     ]
     assert f"at {min(figures, key=lambda figure: figure['ratio'])['what']}\n" in output
-    for flags in ("--rows 0", "--rows 1,", "--hidden 12", "--hidden 16392", "-d int32"):
+    for flags in ("--rows 0", "--rows 1,", "--hidden 12", "--hidden 32776", "-d int32"):
         assert flags.split()[0] in run([PERF, *QUICK, "all_reduce_norm", *flags.split()], USAGE).stderr
 
 
@@ -192,6 +193,28 @@ def test_wrong() -> None:
 
     report, _ = measure("all_reduce -t 2 -b 1K -e 1K -c 0", *against)
     assert {entry["peer"]["wrong"] for entry in placements(report)} == {None}
+    check_variants()
+
+
+def check_variants() -> None:
+    against = ["--against", f"flashinfer:{os.environ['MOCK_FLASHINFER']}"]
+    flags = "all_reduce,all_gather,all_reduce_norm -d bfloat16 -b 1K -e 256K -f 16 --rows 2 --hidden 64"
+    report, output = measure(flags, *against, "--samples", "3")
+    peers = [result["out_of_place"]["peer"] for result in report["results"]]
+    assert [peer and peer["variant"] for peer in peers] == ["any", "rows", None, None, None, None]
+    assert not any(result["in_place"]["peer"] for result in report["results"])
+    baselines = [(figure["baseline"], figure.get("variant")) for figure in report["benchmarks"]]
+    assert baselines == [("Weft's allreduce and a norm", None), ("FlashInfer's fused norm", "rows")]
+    assert output.count("  (rows)\n") == 2
+
+    report, _ = measure(flags, *against, launcher=["env", "MOCK_WRONG=1"], status=WRONG)
+    assert report["results"][1]["out_of_place"]["peer"]["wrong"] == 1
+    assert [figure["wrong"] for figure in report["benchmarks"]] == [0, 1]
+
+    for more in ("-t 2", "--offset 4", "-R 2"):
+        assert "one rank a process" in run([PERF, "all_reduce", *against, *more.split()], USAGE).stderr
+    refusal = run([PERF, *QUICK, "all_reduce", "--against", f"flashinfer:{WRONG_NCCL}"], USAGE).stderr
+    assert "scripts/build-flashinfer" in refusal
 
 
 def test_nccl_tests_flags() -> None:
