@@ -154,7 +154,7 @@ void weft_window_free(struct weftWindow *window) {
     weft_rma_service_remove_region(onesided->service, &window->region);
   for (int rank = 0; window->imports && rank < window->comm->members.nranks; rank++)
     weft_ipc_close(&window->imports[rank]);
-  if (window->row)
+  if (window->row && window->comm->engine.state) /* else the rows have gone with the engine */
     --*weft_row_users(window->comm->engine.rows, window->row);
   if (window->slot >= 0)
     onesided->slot_used[window->slot] = false;
