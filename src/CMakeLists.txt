@@ -48,9 +48,9 @@ weft_layer(rma weft_comm)
 weft_layer(gate weft_rma)
 weft_layer(api weft_gate)
 
-# The collectives' kernels, once for each arithmetic and tiling: see device/cuda/kernels.cuh.
+# The collectives' kernels, once for each arithmetic and tiling: see device/cuda/specialization.cuh.
 if(WEFT_HAVE_CUDA)
-  foreach(tiling ANY ALIGNED NARROW)
+  foreach(tiling WIDE NARROW)
     foreach(math ANY NONE BF16 FP16 FP32)
       set(kernels weft_kernels_${math}_${tiling})
       add_library(${kernels} OBJECT collectives/cuda/instances.cu)

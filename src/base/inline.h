@@ -12,12 +12,6 @@
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #endif
 
-#ifdef __CUDACC__
-#define WEFT_ON_GPU 1
-#else
-#define WEFT_ON_GPU 0
-#endif
-
 WEFT_INLINE uint64_t weft_min(uint64_t a, uint64_t b) {
   return a < b ? a : b;
 }

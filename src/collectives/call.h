@@ -7,12 +7,11 @@
 #include "device/state.h"
 #include "weft/detail/handles.h"
 
-/* What an algorithm's entry may tell the rest of the library about it. */
+/* Where an algorithm's packets leave the result, so that an epilogue can go on without waiting for other
+ * lanes. */
 enum weft_property {
-  WEFT_ON_WINDOWS = 1, /* it works on the callers' own buffers, and only calls on windows can take it */
-  /* Where its packets leave the result, so that an epilogue can go on without waiting for other lanes: */
-  WEFT_TILE_FOR_EACH_WORKER = 2, /* the lanes share out the whole message, and each worker has one tile */
-  WEFT_BLOCK_FOR_EACH_RANK = 4,  /* each lane has the same piece of every rank's block */
+  WEFT_TILE_FOR_EACH_WORKER = 1, /* the lanes share out the whole message, and each worker has one tile */
+  WEFT_BLOCK_FOR_EACH_RANK = 2,  /* each lane has the same piece of every rank's block */
 };
 
 /* How a lane learns that data has arrived. Each algorithm is compiled once for each. */
@@ -40,11 +39,11 @@ struct weft_plan {
   bool narrow; /* packets in tiles of one row */
 };
 
-/* Where a zero-copy call's buffers lie. Each rank tells its peers the descriptor, whose words are these. */
-enum { WEFT_WINDOW_IDS, WEFT_SEND_OFFSET, WEFT_RECV_OFFSET };
-struct weft_windows {
-  const weftDevPeer_t *send, *recv; /* by position; NULL for a buffer that the peers do not touch */
-  uint64_t descriptor[WEFT_BUFFER_WORDS];
+/* How a call is cut if it goes zero-copy: see zero_copy/offers.h. It then runs on its staged plan's lanes. */
+struct weft_zero_copy_plan {
+  uint64_t block_bytes; /* each rank's share of an allreduce */
+  uint32_t piece_bytes; /* the lanes take turns at pieces of this size; 0 if this rank makes no offer */
+  bool may_read_all;
 };
 
 /* A buffer that the peers may have mapped: the peer at a position finds it at bases[position] + offset,
@@ -67,11 +66,9 @@ struct weft_call {
   uint64_t gap;          /* an allgather's unused bytes between one rank's block and the next */
   uint64_t scalar;       /* PreMulSum's, unless it is at scalar_at */
   const void *scalar_at;
+  struct weft_norm norm;
+  struct weft_zero_copy_plan zero_copy;
   struct weft_shared_buffer shared_send, shared_recv;
-  union {
-    struct weft_windows windows;
-    struct weft_norm norm;
-  };
 };
 
 /* One send, receive, or send to oneself with its receive. The messages to one peer, or from it, form a flow,

@@ -2,7 +2,7 @@
 #ifndef WEFT_COLLECTIVES_COLLECTIVE_H
 #define WEFT_COLLECTIVES_COLLECTIVE_H
 
-#include "collectives/handshake.h"
+#include "collectives/zero_copy/zero_copy.h"
 
 #ifdef __CUDACC__
 #include "collectives/epilogues/cuda_norm.cuh"
@@ -10,11 +10,10 @@
 #include "collectives/epilogues/host_norm.h"
 #endif
 
-/* Unless this returns false, the lane goes on to its algorithm and then to finish_handshake. `general` is
- * false in kernels that no PreMulSum can take. */
+/* For a call that takes its staged plan. Unless this returns false, the lane goes on to its algorithm and
+ * then to finish_handshake. `general` is false in kernels that no PreMulSum can take. */
 WEFT_INLINE bool collective_begin(struct lane *lane, const struct weft_call *call, bool general) {
-  lane->signature = call->signature;
-  if (general && call->op == WEFT_PREMUL_SUM)
+  if (general && !lane->failed && call->op == WEFT_PREMUL_SUM)
     return share_scalars(lane, call);
   /* A CPU lane must post its signature before it waits for packets, since those may never come. */
   if (!ROLES_OVERLAP && lane->packets)
@@ -25,8 +24,6 @@ WEFT_INLINE bool collective_begin(struct lane *lane, const struct weft_call *cal
 /* What is done to a reduction's result once the algorithm has stored it. Every thread of the lane calls this,
  * also after a failure. `properties` are the algorithm's. */
 WEFT_INLINE void run_epilogue(struct lane *lane, const struct weft_call *call, unsigned properties) {
-  if (properties & WEFT_ON_WINDOWS)
-    return;
   if (call->epilogue == WEFT_NORM_IN_PARTS)
     norm_in_parts(lane, call, properties);
   else if (call->epilogue == WEFT_NORM_BY_ROWS)

@@ -29,18 +29,26 @@ WEFT_INLINE bool collective_lane(const struct weft_host_work *work, struct weft_
                                  enum weft_protocol protocol) {
   const struct weft_call *call = work->call;
   uint64_t scalars[WEFT_MAX_RANKS];
-  char *buffers[2 * WEFT_MAX_RANKS];
+  struct peer_buffers buffers;
   struct lane lane = lane_start(work, host, id, protocol);
   lane.reduces = weft_traits_of(call->kind)->reduces;
   lane.scalars = scalars;
-  lane.buffers = buffers;
-  if (!collective_begin(&lane, call, true))
-    return false;
-  switch (call->plan.algorithm) {
-    WEFT_ALGORITHM_TABLE(RUN_ALGORITHM)
-  default: __builtin_trap(); /* a plan comes from the same table */
+  lane.buffers = &buffers;
+  lane.signature = call->signature;
+  enum weft_sharing sharing =
+      !lane.across && call->zero_copy.piece_bytes ? exchange_offers(&lane, call) : WEFT_STAGED;
+  if (sharing != WEFT_STAGED) {
+    zero_copy(&lane, call, sharing);
+    uint64_t *count = &work->view->state->counters.zero_copy_calls;
+    if (id == 0 && !work->view->uncounted)
+      __atomic_store_n(count, *count + 1, __ATOMIC_RELAXED);
+  } else if (collective_begin(&lane, call, true)) {
+    switch (call->plan.algorithm) {
+      WEFT_ALGORITHM_TABLE(RUN_ALGORITHM)
+    default: __builtin_trap(); /* a plan comes from the same table */
+    }
+    finish_handshake(&lane);
   }
-  finish_handshake(&lane);
   run_epilogue(&lane, call, weft_algorithms[call->plan.algorithm].properties);
   return !lane.failed;
 }

@@ -16,16 +16,13 @@ static enum weft_math math_of(const struct weft_call *call, int nranks) {
   }
 }
 
-static bool tiling_fits(enum weft_tiling tiling, const struct weft_call *call) {
-  uint64_t bounds = (uintptr_t)call->send | (uintptr_t)call->recv | call->bytes | call->gap;
-  if (call->plan.narrow)
-    return tiling == WEFT_TILING_NARROW;
-  return tiling == WEFT_TILING_ANY || (tiling == WEFT_TILING_ALIGNED && bounds % WEFT_VECTOR_BYTES == 0);
+static bool is_aligned(const struct weft_call *call) {
+  return ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes | call->gap) % WEFT_VECTOR_BYTES == 0;
 }
 
 /* A kernel for one rank count leaves out the norm by rows, which would cost it registers. */
 static bool ranks_fit(int ranks, const struct weft_call *call, int nranks) {
-  return !ranks || (ranks == nranks && call->epilogue != WEFT_NORM_BY_ROWS);
+  return !ranks || (ranks == nranks && is_aligned(call) && call->epilogue != WEFT_NORM_BY_ROWS);
 }
 
 static bool find_row(struct weft_kernel_key *key, enum weft_math math, const struct weft_call *call,
@@ -34,7 +31,8 @@ static bool find_row(struct weft_kernel_key *key, enum weft_math math, const str
   for (int i = 0; i < entry->nkernels; i++) {
     const struct weft_kernel_row *row = &entry->kernels[i];
     if (row->maths >> math & 1 && row->protocol == weft_protocol_of(&call->plan, nislands) &&
-        tiling_fits(row->tiling, call) && ranks_fit(row->ranks, call, nranks)) {
+        (row->tiling == WEFT_TILING_NARROW) == call->plan.narrow && ranks_fit(row->ranks, call, nranks) &&
+        (!row->all_reduce || call->kind == WEFT_ALL_REDUCE)) {
       *key = (struct weft_kernel_key){call->plan.algorithm, i, row->tiling, math};
       return true;
     }
@@ -55,5 +53,5 @@ bool weft_choose_kernel(struct weft_kernel_key *key, const struct weft_call *cal
 unsigned weft_choose_workers(const struct weft_call *call) {
   bool keeps_tiles = call->epilogue == WEFT_NORM_IN_PARTS &&
                      weft_algorithms[call->plan.algorithm].properties & WEFT_TILE_FOR_EACH_WORKER;
-  return call->epilogue == WEFT_NO_EPILOGUE || keeps_tiles ? call->plan.workers : WEFT_MAX_WORKERS;
+  return call->epilogue == WEFT_NO_EPILOGUE || keeps_tiles ? call->plan.workers : WEFT_WIDE_WORKERS;
 }

@@ -1,6 +1,6 @@
 /* The terms in which an algorithm lists the GPU kernels that it is compiled into.
  *
- * A lane has few registers, so a kernel that may assume more about its call is faster. A call takes the first
+ * A kernel that may assume more about its call is shorter, and so faster. A call takes the first
  * row of the list that fits it: with its own arithmetic if any row offers that, else with the general one. */
 #ifndef WEFT_COLLECTIVES_KERNEL_LIST_H
 #define WEFT_COLLECTIVES_KERNEL_LIST_H
@@ -11,8 +11,9 @@
 struct weft_kernel_row {
   enum weft_protocol protocol;
   enum weft_tiling tiling;
-  int ranks;      /* it serves only this rank count; 0 for any */
-  unsigned maths; /* there is a kernel for each enum weft_math whose bit is set */
+  int ranks;       /* it serves only this rank count, and only buffers of whole aligned vectors; 0 for any */
+  unsigned maths;  /* there is a kernel for each enum weft_math whose bit is set */
+  bool all_reduce; /* it serves no other kind of call */
 };
 
 enum {

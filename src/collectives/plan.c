@@ -29,8 +29,8 @@ static void pipeline(struct weft_plan *plan, const struct weft_rule *rule, const
 /* A worker's time grows with its tile, so tiles are single rows while there is a worker for each. */
 static void shape_workers(struct weft_plan *plan, int items) {
   uint64_t rows = items * weft_div_up(plan->slot_bytes, WEFT_ROW_BYTES);
-  plan->narrow = plan->packets && rows <= WEFT_MAX_WORKERS;
-  plan->workers = plan->narrow ? rows : WEFT_MAX_WORKERS;
+  plan->narrow = plan->packets && rows <= WEFT_MAX_NARROW_WORKERS;
+  plan->workers = plan->narrow ? rows : WEFT_WIDE_WORKERS;
 }
 
 bool weft_plan_staged(struct weft_plan *plan, const struct weft_plan_request *request,

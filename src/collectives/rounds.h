@@ -143,7 +143,6 @@ WEFT_INLINE void await_round(struct lane *lane, const struct weft_call *call, ui
 WEFT_INLINE bool round_release(struct lane *lane, const struct weft_call *call, struct round round) {
   if (lane->packets)
     return true;
-  prevent_hoisting(lane);
   /* The signature leaves just ahead of the first signal, so that the two share a cache line or a packet. */
   if (round.partners)
     handshake(lane, crosses_islands(lane, round.partners) ? HANDSHAKE_RELAYED : HANDSHAKE_POSTED,

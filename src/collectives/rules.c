@@ -73,10 +73,6 @@ static const struct weft_rule cpu_network[] = {
   {BROADCAST | REDUCES | HALVES, ANY_RANKS, ANY_SIZE,  WEFT_TWO_SHOT, 1,       64,   1 * KIB,  64 * KIB},
   {DIRECT,                     ANY_RANKS, ANY_SIZE,  WEFT_EXCHANGE, 1,       64,   1 * KIB,  64 * KIB},
 };
-
-static const struct weft_rule on_windows[] = {
-  {ALL_REDUCE | HALVES,        ANY_RANKS, ANY_SIZE,  WEFT_ZERO_COPY, 1,      64,   4 * KIB,  64 * KIB},
-};
 /* clang-format on */
 
 #define LIST(rows)                                                                                           \
@@ -102,10 +98,6 @@ struct weft_rule_list weft_rules(struct weft_rule room[WEFT_MOST_LINK_RULES], en
   if (weft_has_link_rules(&gpus, fabric, layout))
     return (struct weft_rule_list){room, weft_link_rules(room, gpus, kind)};
   return tables[fabric];
-}
-
-struct weft_rule_list weft_window_rules(void) {
-  return (struct weft_rule_list)LIST(on_windows);
 }
 
 /* FNV-1a. It guards against mistakes only, as the ranks trust each other. */
@@ -148,7 +140,7 @@ static uint64_t digest_link(uint64_t digest, struct weft_gpu_link link) {
 }
 
 uint64_t weft_rules_digest(void) {
-  uint64_t digest = digest_list(WEFT_DIGEST_SEED, weft_window_rules());
+  uint64_t digest = WEFT_DIGEST_SEED;
   for (int fabric = 0; fabric < WEFT_FABRICS; fabric++)
     digest = digest_list(digest, tables[fabric]);
   return digest_link(digest_link(digest, WEFT_PCIE_LINK), WEFT_NVLINK_AT(WEFT_USUAL_NVLINK_RATE));

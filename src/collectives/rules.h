@@ -31,9 +31,6 @@ bool weft_has_link_rules(struct weft_linked_gpus *gpus, enum weft_fabric fabric,
 struct weft_rule_list weft_rules(struct weft_rule room[WEFT_MOST_LINK_RULES], enum weft_fabric fabric,
                                  const struct weft_layout *layout, enum weft_kind kind);
 
-/* The rows that a call may take instead if its buffers lie in windows, on any fabric. */
-struct weft_rule_list weft_window_rules(void);
-
 /* Digests start from this, and take in one value or one row at a time. */
 #define WEFT_DIGEST_SEED UINT64_C(0xcbf29ce484222325)
 uint64_t weft_digest_value(uint64_t digest, uint64_t value);

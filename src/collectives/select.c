@@ -18,15 +18,13 @@ enum weft_fabric weft_select_fabric(const struct weft_layout *layout, bool on_gp
   return weft_layout_uses(layout, weftChannelTcp) ? WEFT_GPU_TCP : gpu_fabrics[slowest];
 }
 
-/* Ranks that share a GPU wait for each other, so all their lanes must be resident at once, and a second
- * communicator's beside them. A late rank must also get through its own kernels while the others wait. Half
- * the multiprocessors always include eight in one cluster, which is what a matrix product may need. */
+/* Ranks that share a GPU wait for each other, so all their lanes must be resident at once, and each may take
+ * a whole multiprocessor. By default they take half of the GPU together. That leaves room for a second
+ * communicator, or for a late rank's own kernels: half the multiprocessors always include eight in one
+ * cluster, which is what a matrix product may need. */
 int weft_select_lanes(int asked, int multiprocessors, int sharers) {
-  int lanes =
-      (int)weft_min(asked ? asked : DEFAULT_LANES, multiprocessors * WEFT_LANES_PER_SM / (2 * sharers));
-  if (!asked && sharers > 1)
-    lanes = (int)weft_min(lanes, multiprocessors / 2 / (sharers - 1));
-  return (int)weft_max(lanes, 1);
+  int room = multiprocessors / sharers;
+  return (int)weft_max(asked ? weft_min(asked, room) : weft_min(DEFAULT_LANES, room / 2), 1);
 }
 
 int weft_select_own_lanes(int nvlink_rate) {
@@ -79,13 +77,34 @@ struct weft_plan weft_select(const struct weft_layout *layout, enum weft_fabric 
   return plan;
 }
 
-/* Packets are faster than the barriers that windows need, and a PreMulSum's scalars travel only when staged.
- */
-bool weft_select_on_windows(struct weft_plan *plan, const struct weft_layout *layout,
-                            const struct weft_call *staged) {
-  struct weft_plan_request request = {.layout = layout, .kind = staged->kind, .bytes = staged->bytes};
-  return staged->bytes && !staged->plan.packets && staged->op != WEFT_PREMUL_SUM &&
-         first_taken(plan, weft_window_rules(), request);
+/* Peers' buffers are read and written in whole vectors. Only an allreduce may begin or end within one. */
+static bool has_common_vectors(const struct weft_call *call) {
+  uintptr_t send = (uintptr_t)call->send, recv = (uintptr_t)call->recv;
+  switch (call->kind) {
+  case WEFT_ALL_REDUCE: return (send ^ recv) % WEFT_VECTOR_BYTES == 0;
+  case WEFT_REDUCE_SCATTER: return (send | call->bytes) % WEFT_VECTOR_BYTES == 0;
+  case WEFT_ALL_GATHER: return (recv | call->bytes | call->gap) % WEFT_VECTOR_BYTES == 0;
+  default: return false;
+  }
+}
+
+bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_layout *layout,
+                           const struct weft_call *call) {
+  /* Ranks that read all would fetch each input from memory twice, once it no longer stays in a cache. */
+  enum { LEAST_BYTES = 8 << 10, MOST_PIECE_BYTES = 64 << 10, MOST_READ_ALL_BYTES = 4 << 20 };
+  /* Narrow packets are faster than two barriers. A PreMulSum's scalars and the norm in parts need the staged
+   * path. */
+  if (layout->nislands > 1 || layout->nranks == 1 || call->bytes < LEAST_BYTES || call->plan.narrow ||
+      call->op == WEFT_PREMUL_SUM || call->epilogue == WEFT_NORM_IN_PARTS || !has_common_vectors(call))
+    return false;
+  bool is_cut = call->kind == WEFT_ALL_REDUCE;
+  uint64_t block = is_cut ? weft_aligned_share(call->bytes, layout->nranks) : call->bytes;
+  uint64_t piece = weft_round_up(weft_div_up(block, call->plan.lanes), WEFT_ROW_BYTES);
+  *plan = (struct weft_zero_copy_plan){.block_bytes = block,
+                                       .piece_bytes = weft_min(piece, MOST_PIECE_BYTES),
+                                       .may_read_all = is_cut && layout->nranks == 2 &&
+                                                       call->bytes <= MOST_READ_ALL_BYTES};
+  return true;
 }
 
 int weft_cut_message(struct weft_message *message, const struct weft_layout *layout, int own_position) {

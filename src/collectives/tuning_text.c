@@ -71,16 +71,12 @@ static void list_words(void) {
   name_kinds(collective_names, ~0U, " or ");
   snprintf(collective_forms, sizeof collective_forms, "%s, or a comma list", collective_names);
 
-  /* A table's rows are for any buffers, so they cannot name an algorithm that needs windows. */
   const char *names[WEFT_ALGORITHMS];
-  int count = 0;
   for (int algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++) {
-    if (weft_algorithms[algorithm].properties & WEFT_ON_WINDOWS)
-      continue;
-    names[count] = weft_algorithms[algorithm].name;
-    algorithm_words[count++] = (struct weft_word){weft_algorithms[algorithm].name, algorithm};
+    names[algorithm] = weft_algorithms[algorithm].name;
+    algorithm_words[algorithm] = (struct weft_word){names[algorithm], algorithm};
   }
-  join_names(algorithm_names, names, count, " or ");
+  join_names(algorithm_names, names, WEFT_ALGORITHMS, " or ");
 }
 
 static void need_words(void) {

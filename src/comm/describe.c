@@ -55,9 +55,6 @@ void weft_describe_call(struct weft_signature signature, char text[WEFT_CALL_TEX
   enum weft_kind kind = weft_signature_field(signature, WEFT_FIELD_KIND);
   const struct weft_traits *traits = weft_traits_of(kind);
   const char *function = traits->function;
-  const char *windows = signature.what & WEFT_IN_OTHER_WINDOWS ? " on other windows"
-                        : signature.what & WEFT_IN_WINDOWS     ? " on windows"
-                                                               : "";
   char options[32] = "";
   int used = 0;
   if (traits->has_root)
@@ -74,12 +71,11 @@ void weft_describe_call(struct weft_signature signature, char text[WEFT_CALL_TEX
   else if (traits->is_message)
     snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(%ju bytes)", function, (uintmax_t)signature.count);
   else if (!traits->reduces)
-    snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(%ju bytes%s)%s", function, (uintmax_t)signature.count, options,
-             windows);
+    snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(%ju bytes%s)", function, (uintmax_t)signature.count, options);
   else
-    snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(count %ju, %s%s%s)%s", function, (uintmax_t)signature.count,
+    snprintf(text, WEFT_CALL_TEXT_BYTES, "%s(count %ju, %s%s%s)", function, (uintmax_t)signature.count,
              weft_type_name(weft_signature_field(signature, WEFT_FIELD_TYPE)),
-             ops[weft_signature_field(signature, WEFT_FIELD_OP) % 6], options, windows);
+             ops[weft_signature_field(signature, WEFT_FIELD_OP) % 6], options);
 }
 
 enum { NEED_BYTES = 64 };
@@ -141,6 +137,14 @@ weftResult_t weft_describe_report(const struct weft_peers *peers, const struct w
              (uintmax_t)(report->sequence - peers->members->settings->test_sequence + 1));
   int peer = peers->members->layout.rank_at[report->position];
 
+  if (fault == WEFT_FAULT_MISMATCH && (report->theirs.what & WEFT_OFFER_MASK) == WEFT_STALE_MAPPING) {
+    snprintf(message, WEFT_MESSAGE_BYTES,
+             "a buffer of rank %d in %s%s is no longer the memory that it shared with rank %d: it was freed "
+             "or remapped "
+             "while a graph, window or registration still used it",
+             peer, mine, number, peers->members->rank);
+    return weftInvalidUsage;
+  }
   if (fault == WEFT_FAULT_MISMATCH) {
     snprintf(message, WEFT_MESSAGE_BYTES, "the calls differ: rank %d called %s%s, but rank %d called %s",
              peers->members->rank, mine, number, peer, theirs);

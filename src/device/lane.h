@@ -21,13 +21,30 @@ enum handshake {
   HANDSHAKE_DONE,    /* and matched with each of our rail peers */
 };
 
+/* What came of the ranks' offers: see collectives/zero_copy. */
+enum weft_sharing {
+  WEFT_STAGED,
+  WEFT_SHARES_BLOCKS, /* each rank works on one block of all the buffers */
+  WEFT_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
+};
+
+/* Every rank's offer, by position. */
+struct peer_buffers {
+  char *inputs[WEFT_MAX_RANKS], *outputs[WEFT_MAX_RANKS];
+  uint64_t facts[WEFT_MAX_RANKS];
+  enum weft_sharing sharing;
+};
+
 /* Private to each thread. */
 struct lane {
   /* Constants in every instance of an algorithm, which the compiler propagates. */
   bool packets; /* data is its own signal (packet.h); otherwise it is complete when its round is signalled */
   bool across;  /* there are several islands */
   bool reduces; /* the call is a reduction */
-  bool control; /* GPU only: this thread's role */
+  bool all_reduce;    /* GPU only: the instance serves no other kind of call */
+  bool arenas;        /* GPU only: it finds its blocks through the view, and has no map */
+  bool control;       /* GPU only: this thread's role */
+  bool all_work;      /* GPU only: the control is a worker too */
   bool shows_waits;   /* GPU only: this is the control, within the algorithm, whose waits are for peers */
   bool once;          /* GPU only: no worker has a second tile in any stage */
   uint64_t result[2]; /* GPU only: the first vector of the tile that this thread last delivered */
@@ -35,9 +52,9 @@ struct lane {
 
   const struct weft_view *view;
   const struct weft_map *map;
-  struct weft_host_lane *host; /* CPU only */
-  uint64_t *scalars;           /* shared by the lane's threads: our island's PreMulSum scalars */
-  char **buffers;              /* likewise: in a zero-copy call, every rank's input and output */
+  struct weft_host_lane *host;  /* CPU only */
+  uint64_t *scalars;            /* shared by the lane's threads: our island's PreMulSum scalars */
+  struct peer_buffers *buffers; /* likewise, for a zero-copy call */
 
   int id, count;
   uint64_t sequence, clock;

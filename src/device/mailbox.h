@@ -23,6 +23,7 @@ WEFT_INLINE bool read_signature(const struct lane *lane, const uint64_t *words,
 }
 
 WEFT_INLINE void check_signature(struct lane *lane, int position, struct weft_signature theirs) {
+  theirs.what &= ~WEFT_OFFER_MASK;
   if (!lane->failed && (theirs.count != lane->signature.count || theirs.what != lane->signature.what))
     lane_report(lane, WEFT_FAULT_MISMATCH, position, theirs);
 }

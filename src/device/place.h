@@ -39,29 +39,33 @@ WEFT_INLINE struct place to_local(char *local) {
   return place_at(local, team_of_none(), 0);
 }
 
-/* A GPU finds the blocks for its packets by arithmetic, so that it needs no load before its first store. */
-WEFT_INLINE bool uses_arenas(const struct lane *lane) {
-  return WEFT_ON_GPU && lane->packets;
-}
-
 WEFT_INLINE char *arena_block(const struct weft_view *view, int owner, int writer) {
   return view->arenas + (uint64_t)(uint32_t)owner * view->arena_bytes +
          (uint32_t)(writer - (writer > owner)) * view->block_bytes;
 }
 
+/* Where `position` stands among the positions other than ours. */
+WEFT_INLINE int peer_index(const struct lane *lane, int position) {
+  return position - (position > own_position(lane));
+}
+
 WEFT_INLINE char *tx_block(const struct lane *lane, int position) {
-  return uses_arenas(lane) ? arena_block(lane->view, position, own_position(lane))
-                           : lane->map->links[position].tx;
+  if (!lane->arenas)
+    return lane->map->links[position].tx;
+  return lane->positions ? lane->view->tx[peer_index(lane, position)]
+                         : arena_block(lane->view, position, own_position(lane));
 }
 
 WEFT_INLINE char *rx_block(const struct lane *lane, int position) {
-  return uses_arenas(lane) ? arena_block(lane->view, own_position(lane), position)
-                           : lane->map->links[position].rx;
+  if (!lane->arenas)
+    return lane->map->links[position].rx;
+  return lane->positions ? lane->view->rx[peer_index(lane, position)]
+                         : arena_block(lane->view, own_position(lane), position);
 }
 
 WEFT_INLINE const uint64_t *rx_word(const struct lane *lane, int position, size_t offset) {
-  return (const uint64_t *)((lane->packets ? rx_block(lane, position) : lane->map->links[position].words) +
-                            offset);
+  char *header = lane->arenas ? rx_block(lane, position) : lane->map->links[position].words;
+  return (const uint64_t *)(header + offset);
 }
 
 /* The escape byte of the packet word at `at`, in `block`: see packet.h. */

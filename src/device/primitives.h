@@ -4,7 +4,7 @@
  *   FOR_CONTROL(i, lane, n)        shares 0 to n-1 among the control's threads
  *   is_control, is_worker          whether this thread plays that role
  *   ROLES_OVERLAP                  whether the control runs while a worker waits; on the CPU it does not
- *   prevent_hoisting               a hint to the GPU's compiler, for each turn of a long loop
+ *   enlist_control                 makes the control one more worker, for the rest of the call
  *   worker_count
  *   tile_bytes(lane, n)            the tile that a worker takes at once from n sources; tiles_in counts them
  *   control_sync, lane_sync        barriers, which also pass `failed` on; true while nobody has failed
@@ -13,6 +13,8 @@
  * Words, for the control. Their loads and stores are weft/detail/primitives.h's. An acquire shows the whole
  * lane the writer's data from the next lane_sync on.
  *   release_data                   orders the lane's writes up to its last lane_sync before later word stores
+ *   load_after_data                a load that follows the lane's loads up to its last lane_sync
+ *   load_own_word, prefetch_word   a load of our own memory that a cache may serve, and an early start for it
  *   local_release, local_acquire   a release and an acquire that reach only this rank's other lanes
  *   defers_credits                 whether a receive leaves its last credit to the next: see signal_steps
  *   post_directly, wake_progress   hand a descriptor to the proxy without the queue, or say that it has one
@@ -28,6 +30,8 @@
  *   tile_copy(lane, from, to, bytes)               one source to many destinations, loaded once
  *   tile_reduce(lane, reduction, from, to, bytes)  many sources, in flight together, to many destinations
  *   tile_move(lane, position, to, from, bytes)     between plain addresses, into `position`'s memory
+ *   edge_reduce(lane, reduction, from, to, bytes)  less than a vector of the callers' buffers, for one
+ * control thread
  *
  * This file adds put, signal and wait on top of them. */
 #ifndef WEFT_DEVICE_PRIMITIVES_H

@@ -7,22 +7,22 @@ enum weft_math { WEFT_MATH_NONE, WEFT_MATH_ANY, WEFT_MATH_BF16, WEFT_MATH_FP16, 
 
 /* How a kernel's workers take their tiles. */
 enum weft_tiling {
-  WEFT_TILING_NARROW,  /* a single row each, which is quickest while there are workers to spare */
-  WEFT_TILING_ALIGNED, /* many rows, in buffers that are whole aligned vectors */
-  WEFT_TILING_ANY,     /* many rows, in any buffer, at a cost in registers */
+  WEFT_TILING_NARROW, /* a single row each, which is quickest while there are workers to spare */
+  WEFT_TILING_WIDE,   /* many rows */
 };
 
+/* A lane may take all the registers of a multiprocessor: 128 for each thread if it is wide, else 96. */
 enum {
   WEFT_WARP = 32,
-  WEFT_MAX_WORKERS = 15, /* warps, beside the control's one */
-  WEFT_MAX_THREADS = WEFT_WARP * (1 + WEFT_MAX_WORKERS),
-  WEFT_LANES_PER_SM = 2,           /* so that two communicators fit on a device that their ranks share */
+  WEFT_WIDE_WORKERS = 15, /* warps, beside the control's one */
+  WEFT_MAX_NARROW_WORKERS = 19,
+  WEFT_WIDE_THREADS = WEFT_WARP * (1 + WEFT_WIDE_WORKERS),
   WEFT_LOADS = 8,                  /* vectors in flight in each worker thread */
   WEFT_FIXED_SOURCES = 8,          /* the most that a kernel for one type of sum adds up */
   WEFT_ROW_BYTES = WEFT_WARP * 16, /* a vector for each thread of a worker */
   WEFT_TILE_BYTES = WEFT_LOADS * WEFT_ROW_BYTES,
   WEFT_HELD_PARTS = 2, /* the most parts of the fused norm that a warp holds */
-  WEFT_LANE_PARTS = WEFT_HELD_PARTS * (1 + WEFT_MAX_WORKERS),
+  WEFT_LANE_PARTS = WEFT_HELD_PARTS * (1 + WEFT_WIDE_WORKERS),
 };
 
 #endif

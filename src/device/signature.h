@@ -42,9 +42,11 @@ WEFT_INLINE unsigned weft_signature_field(struct weft_signature signature, enum 
   return signature.what >> 8 * field & 0xff;
 }
 
-/* In `what`: the call is zero-copy. The second is added in a report, when the peer's windows are not ours. */
-#define WEFT_IN_WINDOWS (UINT64_C(1) << 34)
-#define WEFT_IN_OTHER_WINDOWS (UINT64_C(1) << 35)
+/* Two bits of `what` tell of the rank's offer to go zero-copy, and ranks may differ in them. A report has no
+ * use for that, so there they say that our mapping of the peer's buffer is out of date. */
+enum { WEFT_OFFER_SHIFT = 34 };
+#define WEFT_OFFER_MASK (UINT64_C(3) << WEFT_OFFER_SHIFT)
+#define WEFT_STALE_MAPPING (UINT64_C(2) << WEFT_OFFER_SHIFT)
 
 /* In `what` of any call but a gate or a fused norm: the caller's limit on its lanes, or 0. The plan depends
  * on it. */

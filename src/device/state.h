@@ -73,6 +73,7 @@ struct weft_state {
   struct weft_waiting waiting[WEFT_MAX_RANKS]; /* by position */
   uint64_t arrivals[WEFT_MAX_LANES];       /* one past the last fused call whose sum each lane has finished */
   uint64_t norm_parts[WEFT_NORM_PARTS][2]; /* sums of squares: see part_sum_word */
+  uint64_t own_offers[2];                  /* by parity: see own_offer_word */
   uint64_t next_ticket;
   uint64_t known_consumed; /* the queue's `consumed` when last read, which saves reading host memory */
   uint32_t reporter;       /* taken by the first thread to find a fault */
@@ -81,15 +82,19 @@ struct weft_state {
   struct weft_tally tallies[WEFT_MAX_RANKS][WEFT_MAX_LANES]; /* by position */
 };
 
+enum { WEFT_LISTED_RANKS = 8 };
+
 /* Passed with every call. An all-p2p communicator maps the ranks' arenas side by side, so that the packet
- * path finds a peer's block by arithmetic, with no load before its first store. */
+ * path finds a peer's block by arithmetic, with no load before its first store. The kernels for one rank
+ * count are spared even that, and take the blocks from a list. */
 struct weft_view {
   struct weft_state *state;
   char *arenas;
   uint32_t arena_bytes, block_bytes;
   uint32_t packet_offset, packet_half_bytes, escape_offset;
   int position, nranks;
-  unsigned uncounted; /* WEFT_COUNTERS is 0 */
+  unsigned uncounted;                                          /* WEFT_COUNTERS is 0 */
+  char *tx[WEFT_LISTED_RANKS - 1], *rx[WEFT_LISTED_RANKS - 1]; /* in order of position, without our own */
 };
 
 #endif

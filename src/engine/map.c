@@ -69,6 +69,10 @@ void weft_draw_map(struct weft_engine *engine, char *loop) {
     engine->view.packet_offset = weft_packet_offset(geometry);
     engine->view.packet_half_bytes = geometry->packet_half_bytes;
     engine->view.escape_offset = engine->view.packet_offset + weft_packet_bytes(geometry);
+    for (int i = 0; i < engine->nranks - 1 && i < WEFT_LISTED_RANKS - 1; i++) {
+      const struct weft_link *link = &map->links[i + (i >= engine->view.position)];
+      engine->view.tx[i] = link->tx, engine->view.rx[i] = link->rx;
+    }
   }
 }
 
@@ -88,6 +92,7 @@ void weft_first_state(const struct weft_engine *engine, struct weft_state *state
     state->arrivals[lane] = first;
   for (int part = 0; part < WEFT_NORM_PARTS; part++)
     state->norm_parts[part][1] = first;
+  state->own_offers[0] = state->own_offers[1] = first << 2; /* an earlier call's, with no offer */
   state->next_ticket = state->known_consumed = first;
   state->map = engine->map;
 }

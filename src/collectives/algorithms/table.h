@@ -12,7 +12,6 @@
 #include "collectives/algorithms/exchange.h"
 #include "collectives/algorithms/one_shot.h"
 #include "collectives/algorithms/two_shot.h"
-#include "collectives/algorithms/zero_copy.h"
 
 /* Sets of kinds, for the entries here and for the selection rows. */
 enum {
@@ -32,9 +31,7 @@ enum {
   ENTRY(WEFT_TWO_SHOT,  "two-shot",  REDUCES | HALVES | BROADCAST, REDUCES | HALVES,                         \
         WEFT_BLOCK_FOR_EACH_RANK,    weft_plan_two_shot,  two_shot,  two_shot_kernels)                       \
   ENTRY(WEFT_EXCHANGE,  "exchange",  BROADCAST | DIRECT, BROADCAST | DIRECT,                                 \
-        0,                           weft_plan_exchange,  exchange,  exchange_kernels)                       \
-  ENTRY(WEFT_ZERO_COPY, "zero-copy", ALL_REDUCE | HALVES, 0,                                                 \
-        WEFT_ON_WINDOWS,             weft_plan_zero_copy, zero_copy, zero_copy_kernels)
+        0,                           weft_plan_exchange,  exchange,  exchange_kernels)
 /* clang-format on */
 
 #define WEFT_ALGORITHM_ID(id, ...) id,

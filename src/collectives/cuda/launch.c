@@ -5,14 +5,10 @@
 #include "collectives/algorithms/table.h"
 #include "collectives/select.h"
 
-/* Lanes that start early land wherever there is room, some two to a multiprocessor. That costs a long call
- * more than the microsecond that it saves. */
-enum { LEAST_LONG_BYTES = 8 << 20 };
-
 _Static_assert((int)WEFT_QUICK_MESSAGES <= WEFT_INLINE_MESSAGES, "a quick group rides in the arguments");
 
-static struct weft_kernel_launch launch_of(const void *kernel, unsigned lanes, unsigned workers, bool early) {
-  return (struct weft_kernel_launch){kernel, lanes, WEFT_WARP * (1 + workers), early};
+static struct weft_kernel_launch launch_of(const void *kernel, unsigned lanes, unsigned workers) {
+  return (struct weft_kernel_launch){kernel, lanes, WEFT_WARP * (1 + workers)};
 }
 
 weftResult_t weft_collective_launch(struct weft_kernel_launch *launch, const struct weft_call *call,
@@ -21,8 +17,7 @@ weftResult_t weft_collective_launch(struct weft_kernel_launch *launch, const str
   if (!weft_choose_kernel(&key, call, nranks, nislands))
     return weft_fail(weftInternalError, "%s lists no kernel for this call",
                      weft_algorithms[call->plan.algorithm].name);
-  *launch = launch_of(weft_collective_kernel(key), call->plan.lanes, weft_choose_workers(call),
-                      call->bytes < LEAST_LONG_BYTES);
+  *launch = launch_of(weft_collective_kernel(key), call->plan.lanes, weft_choose_workers(call));
   return weftSuccess;
 }
 
@@ -59,15 +54,15 @@ struct weft_message_launches weft_message_launches(struct weft_message_args *arg
   if (!quick && args->nmessages <= WEFT_INLINE_MESSAGES)
     memcpy(args->messages, messages, args->nmessages * sizeof *messages);
   if (awaits_arrival(messages, args->nmessages, lanes))
-    all.launches[all.count++] = launch_of(weft_arrival_kernel(), 1, 0, true);
+    all.launches[all.count++] = launch_of(weft_arrival_kernel(), 1, 0);
   all.launches[all.count++] =
-      quick ? launch_of(weft_quick_message_kernel(), lanes, WEFT_MESSAGE_PACKET_BYTES / WEFT_ROW_BYTES, true)
-            : launch_of(weft_message_kernel(), lanes, WEFT_MAX_WORKERS, true);
+      quick ? launch_of(weft_quick_message_kernel(), lanes, WEFT_MESSAGE_PACKET_BYTES / WEFT_ROW_BYTES)
+            : launch_of(weft_message_kernel(), lanes, WEFT_WIDE_WORKERS);
   return all;
 }
 
 struct weft_kernel_launch weft_loader_launch(void) {
-  return launch_of(weft_loader_kernel(), 1, WEFT_MAX_WORKERS, true);
+  return launch_of(weft_loader_kernel(), 1, WEFT_WIDE_WORKERS);
 }
 
 static weftResult_t visit_algorithm(int algorithm, weftResult_t (*visit)(const void *kernel)) {

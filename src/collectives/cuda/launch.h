@@ -8,7 +8,6 @@
 struct weft_kernel_launch {
   const void *kernel;
   unsigned blocks, threads;
-  bool early; /* it should take its place on the GPU before the stream's previous kernel has ended */
 };
 
 /* The kernel takes a struct weft_collective_args. */

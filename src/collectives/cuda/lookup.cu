@@ -4,8 +4,7 @@ template <weft_math Math>
 static const void *with_math(weft_kernel_key key) {
   switch (key.tiling) {
   case WEFT_TILING_NARROW: return specialized_kernel<Math, WEFT_TILING_NARROW>(key);
-  case WEFT_TILING_ALIGNED: return specialized_kernel<Math, WEFT_TILING_ALIGNED>(key);
-  case WEFT_TILING_ANY: return specialized_kernel<Math, WEFT_TILING_ANY>(key);
+  case WEFT_TILING_WIDE: return specialized_kernel<Math, WEFT_TILING_WIDE>(key);
   }
   return nullptr;
 }

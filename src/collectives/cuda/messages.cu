@@ -1,5 +1,5 @@
 #define WEFT_MATH WEFT_MATH_NONE
-#define WEFT_TILING WEFT_TILING_ANY
+#define WEFT_TILING WEFT_TILING_WIDE
 
 #include "collectives/cuda/messages.cuh"
 
@@ -14,7 +14,6 @@ WEFT_KERNEL message_kernel(const __grid_constant__ weft_message_args args) {
 // ends.
 WEFT_KERNEL arrival_kernel(const __grid_constant__ weft_message_args args) {
   cuda_lane lane = lane_start(&args.view, false, true);
-  lane.control = lane.shows_waits = true;
   await_previous_kernel();
   lane_load_state(&lane);
   if (!lane.was_failed)

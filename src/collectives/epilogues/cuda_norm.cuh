@@ -15,7 +15,7 @@ WEFT_INLINE void normalize_stored_tiles(lane *lane, const weft_call *call) {
   vector values[WEFT_HELD_PARTS];
 #pragma unroll
   for (int i = 0; i < WEFT_HELD_PARTS; i++) {
-    offsets[i] = part_of_blocks(lane, call, threadIdx.x / WEFT_WARP + i * (1 + WEFT_MAX_WORKERS));
+    offsets[i] = part_of_blocks(lane, call, threadIdx.x / WEFT_WARP + i * (1 + WEFT_WIDE_WORKERS));
     values[i] = vector_load_own(call->recv + offsets[i] + thread_offset(), offsets[i] != NO_PART);
   }
   parts_normalize(lane, norm_row(call, 0), offsets, values);

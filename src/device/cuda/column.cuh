@@ -108,7 +108,7 @@ struct column {
   template <typename Store>
   __device__ __forceinline__ void store_anywhere(char *at, int left, Store store_aligned) const {
     bool ragged = (left - 1) % static_cast<unsigned>(WEFT_ROW_BYTES) < VECTOR_BYTES - 1;
-    if (!ANY_BUFFER || __builtin_expect(!misalignment(at) & !ragged, true))
+    if (__builtin_expect(!misalignment(at) & !ragged, true))
       store(at, left, store_aligned);
     else if (!NARROW && (left + thread_offset()) % WEFT_ROW_BYTES == 0 && __activemask() == WHOLE_WARP)
       store_rotated(at, left);

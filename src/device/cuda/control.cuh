@@ -20,18 +20,16 @@ WEFT_INLINE bool is_control(const lane *lane) {
 }
 
 WEFT_INLINE bool is_worker(const lane *lane) {
-  return !is_control(lane);
+  return lane->all_work || !is_control(lane);
 }
 
-// Without this the compiler works out the control's addresses ahead of a loop, spills them, and must fetch
-// them from L2 after each acquire.
-WEFT_INLINE void prevent_hoisting(lane *lane) {
-  if (is_control(lane))
-    asm volatile("" : "+l"(lane->sequence), "+l"(lane->clock), "+r"(lane->id));
+WEFT_INLINE void enlist_control(lane *lane) {
+  lane->all_work = true;
+  lane->next_job = threadIdx.x / WEFT_WARP;
 }
 
-WEFT_INLINE unsigned worker_count(const lane *) {
-  return blockDim.x / WEFT_WARP - 1;
+WEFT_INLINE unsigned worker_count(const lane *lane) {
+  return blockDim.x / WEFT_WARP - !lane->all_work;
 }
 
 WEFT_INLINE bool control_any(bool vote) {
@@ -68,6 +66,22 @@ WEFT_INLINE unsigned control_draw(unsigned *counter) {
 // store it forms a release of all of them, to another GPU, a NIC or the host.
 WEFT_INLINE void release_data() {
   weft_dev_fence();
+}
+
+// The workers' loads have been answered before the barrier, since their stores needed the values. So this
+// needs no fence, though the PTX model would ask for one.
+WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
+  return weft_dev_load(word);
+}
+
+WEFT_INLINE void prefetch_word(const uint64_t *word) {
+  vector_prefetch(reinterpret_cast<const char *>(word));
+}
+
+WEFT_INLINE uint64_t load_own_word(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
 }
 
 // Only where there are packets, since every slot is then in GPU memory.

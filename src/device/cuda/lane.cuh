@@ -5,13 +5,28 @@
 #include "device/cuda/control.cuh"
 #include "device/cuda/specialization.cuh"
 
-#define WEFT_KERNEL static __global__ __launch_bounds__(WEFT_MAX_THREADS, WEFT_LANES_PER_SM) void
+#define WEFT_KERNEL static __global__ __launch_bounds__(MOST_THREADS, 1) void
 
-// All but long calls are launched as programmatic dependents, so they may start before the stream's previous
+// Kernels are launched as programmatic dependents, so they may start before the stream's previous
 // kernel has ended. Until this returns they touch nothing that it might write.
 WEFT_INLINE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A kernel's arguments come through a cache, whose misses would otherwise fall after that wait.
+template <typename Arguments>
+WEFT_INLINE void prefetch_arguments(const Arguments &arguments) {
+#ifndef NO_WARM
+  constexpr unsigned LINE_WORDS = 16, WORDS = sizeof arguments / sizeof(uint32_t);
+  const auto *words = reinterpret_cast<const uint32_t *>(&arguments);
+  uint32_t all = words[WORDS - 1];
+#pragma unroll
+  for (unsigned i = 0; i < WORDS; i += LINE_WORDS)
+    all |= words[i];
+  if (!all) // only so that the loads have a use
+    __nanosleep(0);
 #endif
 }
 
@@ -41,26 +56,37 @@ struct cuda_lane : lane {
 // Reads only what is constant, so it need not wait for the previous kernel.
 WEFT_INLINE cuda_lane lane_start(const weft_view *view, bool packets, bool across) {
   cuda_lane lane = {};
-  lane.packets = packets, lane.across = across, lane.once = NARROW;
+  lane.packets = lane.arenas = packets, lane.across = across, lane.once = NARROW;
   lane.view = view;
   lane.id = blockIdx.x, lane.count = gridDim.x;
+  lane.control = lane.shows_waits = threadIdx.x < WEFT_WARP;
   lane.next_job = threadIdx.x / WEFT_WARP - 1;
   if (!packets)
     lane.map = cache_map(view);
   return lane;
 }
 
-WEFT_INLINE void lane_load_state(cuda_lane *lane) {
-  const char *state = reinterpret_cast<const char *>(&lane->view->state->lanes[blockIdx.x]);
+WEFT_INLINE weft_lane_state lane_fetch_state(const cuda_lane *lane) {
+  // threadIdx.y is 0. It keeps the assembler from moving the state to the registers that a warp shares, which
+  // would stop the warp until these loads are answered.
+  const char *state = reinterpret_cast<const char *>(&lane->view->state->lanes[blockIdx.x + threadIdx.y]);
   vector counts = vector_load(state);
   uint64_t flags =
       weft_dev_load(reinterpret_cast<const uint64_t *>(state + offsetof(weft_lane_state, launches)));
-  lane->sequence = counts.low, lane->clock = counts.high;
-  lane->launches = flags, lane->was_failed = flags >> 32;
+  return {counts.low, counts.high, static_cast<uint32_t>(flags), static_cast<uint32_t>(flags >> 32)};
+}
+
+WEFT_INLINE void lane_take_state(cuda_lane *lane, weft_lane_state state) {
+  lane->sequence = state.sequence, lane->clock = state.clock;
+  lane->launches = state.launches, lane->was_failed = state.failed;
   // The barrier is for the map. It also makes the threads agree on `was_failed`: if the host sets the flag
   // just now, the workers must not stop while their control goes on to signal.
   if (!lane->packets)
     lane->was_failed = __syncthreads_or(lane->was_failed);
+}
+
+WEFT_INLINE void lane_load_state(cuda_lane *lane) {
+  lane_take_state(lane, lane_fetch_state(lane));
 }
 
 // Runs `algorithm` in this thread's role. Each role gets a copy of its own, without the other's code and
@@ -72,7 +98,7 @@ WEFT_INLINE void lane_run(cuda_lane *lane, Algorithm algorithm) {
     algorithm();
     lane->shows_waits = false;
   } else {
-    lane->control = false;
+    lane->control = lane->shows_waits = false;
     algorithm();
   }
 }

@@ -81,13 +81,13 @@ struct row_access {
   }
 };
 
-// By a block of WEFT_MAX_THREADS. `Held` vectors a thread stay in registers between the two passes; any
+// By a block of WEFT_WIDE_THREADS. `Held` vectors a thread stay in registers between the two passes; any
 // further ones are read back from the new residual.
 template <typename Format, bool Aligned, int Held>
 WEFT_INLINE void normalize(weft_norm_row row) {
   using steps = norm_steps<Format>;
   using access = row_access<Aligned>;
-  constexpr uint32_t STRIDE = WEFT_MAX_THREADS * sizeof(vector);
+  constexpr uint32_t STRIDE = WEFT_WIDE_THREADS * sizeof(vector);
   __shared__ float parts[MOST_PARTS];
   uint32_t first = threadIdx.x * sizeof(vector);
   auto load = [&](const char *from, uint32_t offset) WEFT_INLINE_LAMBDA {

@@ -7,8 +7,21 @@
 #include "device/cuda/column.cuh"
 #include "device/packet.h"
 
+// A poll that fails has nearly always come too early, so the fast paths seldom look for the other cause.
+constexpr unsigned POLLS_PER_ESCAPE_CHECK = 8;
+
+// The two reserved words share their upper half, so one compare for each word clears nearly all data.
+WEFT_INLINE bool may_be_reserved(vector v) {
+  constexpr uint32_t upper = WEFT_PACKET_EMPTY >> 32;
+  return static_cast<uint32_t>(v.low >> 32) == upper | static_cast<uint32_t>(v.high >> 32) == upper;
+}
+
 WEFT_INLINE bool is_incomplete(vector v) {
   return v.low == WEFT_PACKET_EMPTY | v.high == WEFT_PACKET_EMPTY;
+}
+
+WEFT_INLINE vector empty_vector() {
+  return {WEFT_PACKET_EMPTY, WEFT_PACKET_EMPTY};
 }
 
 // No fence follows: the peer's next stores here belong to the call after next. It starts that one only when
@@ -16,7 +29,7 @@ WEFT_INLINE bool is_incomplete(vector v) {
 // The PTX model promises that only within this GPU; that it holds for a peer too rests on these being stores
 // to our own memory, whose L2 the peer's stores must also pass.
 WEFT_INLINE void empty_packet(const char *at) {
-  vector_store_polled(const_cast<char *>(at), {WEFT_PACKET_EMPTY, WEFT_PACKET_EMPTY});
+  vector_store_polled(const_cast<char *>(at), empty_vector());
 }
 
 // The two escape bytes of the vector at `at`, in `block`. They travel as one store.

@@ -7,7 +7,7 @@
 #define WEFT_DEVICE_CUDA_TILE_CUH
 
 #include "device/cuda/column.cuh"
-#include "device/cuda/slow_path.cuh"
+#include "device/cuda/quick_tile.cuh"
 
 // The general arithmetic needs the registers of half the loads.
 constexpr int LOADS = ANY_TYPE ? WEFT_LOADS / 2 : WEFT_LOADS;
@@ -30,29 +30,14 @@ WEFT_INLINE unsigned tiles_in(uint32_t slot_bytes, uint32_t tile) {
   return (slot_bytes + tile - 1) >> (31 - __clz(tile));
 }
 
-// The two reserved words share their upper half, so one compare for each word clears nearly all data.
-WEFT_INLINE bool may_be_reserved(vector v) {
-  constexpr uint32_t upper = WEFT_PACKET_EMPTY >> 32;
-  return static_cast<uint32_t>(v.low >> 32) == upper | static_cast<uint32_t>(v.high >> 32) == upper;
-}
-
 // Calls `function` with the position of each member whose data goes over a link.
 template <typename Function>
 WEFT_INLINE void each_link(const lane *lane, team team, Function function) {
-  auto visit = [&](int i) WEFT_INLINE_LAMBDA {
+#pragma unroll 1
+  for (int i = 0; i < team.size; i++) {
     int position = team_position(lane, team, i);
     if (is_linked(lane, team, position))
       function(position);
-  };
-  if (lane->positions) {
-#pragma unroll
-    for (int i = 0; i < lane->positions; i++)
-      if (i < team.size)
-        visit(i);
-  } else {
-#pragma unroll 1
-    for (int i = 0; i < team.size; i++)
-      visit(i);
   }
 }
 
@@ -92,10 +77,6 @@ struct batch {
   }
 
   __device__ __forceinline__ void load(const lane *lane, place from, int first, int left) {
-    // This hides the value from the compiler, which would otherwise work out every address ahead of the loops
-    // and run out of registers.
-    if (Sources * Rows >= WEFT_FIXED_SOURCES && Sources > 1 && !lane->positions)
-      asm volatile("" : "+r"(from.team.first));
 #pragma unroll
     for (int i = 0; i < Sources; i++) {
       int position = position_of(lane, from, first, i);
@@ -124,16 +105,17 @@ struct batch {
 
   // False if a packet is late or holds a reserved word.
   __device__ __forceinline__ bool fetch(const lane *lane, place from, int first, int left) {
-    unsigned shift = ANY_BUFFER ? misalignment(from.local) : 0;
+    unsigned shift = misalignment(from.local);
     from.local -= shift;
     if (__builtin_expect(shift, 0))
       column<Rows>::prefetch_spills(from.local + thread_offset(), shift, left);
 #pragma unroll 1
-    for (unsigned polls = 0;; polls++) {
+    for (unsigned polls = 1;; polls++) {
       load(lane, from, first, left);
       if (!any_packet(lane, from, first, may_be_reserved))
         break;
-      if (!any_packet(lane, from, first, is_incomplete) || polls == WEFT_DEV_POLLS_PER_LOOK)
+      if (polls % POLLS_PER_ESCAPE_CHECK == 0 &&
+          (!any_packet(lane, from, first, is_incomplete) || polls >= WEFT_DEV_POLLS_PER_LOOK))
         return false;
     }
     if (__builtin_expect(shift, 0)) {
@@ -148,8 +130,11 @@ struct batch {
 
 // These return false if the tile must take the slow path, which only packets do.
 WEFT_INLINE bool copy_fast(lane *lane, place from, place to, int left) {
+  if (NARROW && lane->positions)
+    return quick_move<1>(lane, from, to);
   batch<1, rows_for(1)> source;
-  return source.fetch(lane, from, 0, left) && deliver(lane, from, to, source.columns[0], left);
+  return lane->failed ||
+         (source.fetch(lane, from, 0, left) && deliver(lane, from, to, source.columns[0], left));
 }
 
 // With any type there may be more members than `Sources`, and the accumulator is then kept across batches.
@@ -178,6 +163,10 @@ WEFT_INLINE bool reduce_fast(lane *lane, weft_reduction reduction, place from, p
 }
 
 WEFT_INLINE bool reduce_shaped(lane *lane, weft_reduction reduction, place from, place to, int left) {
+  if (NARROW && !ANY_TYPE && lane->positions)
+    return quick_reduce(lane, from, to);
+  if (lane->failed)
+    return true;
   if (from.team.size <= 2)
     return reduce_fast<2>(lane, reduction, from, to, left);
   if (MOST_SOURCES > 4 && from.team.size <= 4)
@@ -187,7 +176,7 @@ WEFT_INLINE bool reduce_shaped(lane *lane, weft_reduction reduction, place from,
 
 WEFT_INLINE void tile_copy(lane *lane, place from, place to, uint32_t bytes) {
   int left = bytes - thread_offset();
-  if (left > 0 && !lane->failed && __builtin_expect(!copy_fast(lane, from, to, left), false))
+  if (left > 0 && __builtin_expect(!copy_fast(lane, from, to, left), false))
     move_slowly(lane, nullptr, from, to, bytes);
   __syncwarp();
 }
@@ -195,10 +184,22 @@ WEFT_INLINE void tile_copy(lane *lane, place from, place to, uint32_t bytes) {
 WEFT_INLINE void tile_reduce(lane *lane, weft_reduction reduction, place from, place to, uint32_t bytes) {
   if constexpr (MATH != WEFT_MATH_NONE) {
     int left = bytes - thread_offset();
-    if (left > 0 && !lane->failed && __builtin_expect(!reduce_shaped(lane, reduction, from, to, left), false))
+    if (left > 0 && __builtin_expect(!reduce_shaped(lane, reduction, from, to, left), false))
       move_slowly(lane, &reduction, from, to, bytes);
     __syncwarp();
   }
+}
+
+WEFT_INLINE void edge_reduce(lane *lane, weft_reduction reduction, place from, place to, uint32_t bytes) {
+  accumulator sum = {};
+#pragma unroll 1
+  for (int position = 0; position < from.team.size; position++)
+    sum = math::take(sum, vector_load_unaligned(source_at(lane, from, position), bytes), position, reduction);
+  vector result = math::finish(sum, reduction);
+  each_link(lane, to.team,
+            [&](int position) { vector_store_ragged(destination_at(lane, to, position), result, bytes); });
+  if (to.local)
+    vector_store_ragged(to.local, result, bytes);
 }
 
 WEFT_INLINE void tile_move(lane *lane, int position, char *to, const char *from, uint32_t bytes) {

@@ -31,10 +31,6 @@ void weft_host_report(struct lane lane, enum weft_fault fault, int position, str
 /* Ends a call that has set `stall`, and returns its `waited_ns`. */
 uint64_t weft_host_end_waits(struct weft_host_lane *host);
 
-WEFT_INLINE void prevent_hoisting(const struct lane *lane) {
-  (void)lane;
-}
-
 enum { ROLES_OVERLAP = false };
 enum { MOMENT_POLLS = 0 }; /* a wait here may have to make the progress that it waits for */
 
@@ -48,6 +44,10 @@ WEFT_INLINE bool is_control(const struct lane *lane) {
 WEFT_INLINE bool is_worker(const struct lane *lane) {
   (void)lane;
   return true;
+}
+
+WEFT_INLINE void enlist_control(const struct lane *lane) {
+  (void)lane;
 }
 
 WEFT_INLINE unsigned worker_count(const struct lane *lane) {
@@ -73,6 +73,19 @@ WEFT_INLINE unsigned control_draw(unsigned *counter) {
 
 /* On a CPU every word store is a release already. */
 WEFT_INLINE void release_data(void) {}
+
+/* An update that changes nothing, since a plain load cannot be a release. */
+WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
+  return __atomic_fetch_add((uint64_t *)word, 0, __ATOMIC_ACQ_REL);
+}
+
+WEFT_INLINE void prefetch_word(const uint64_t *word) {
+  __builtin_prefetch(word);
+}
+
+WEFT_INLINE uint64_t load_own_word(const uint64_t *word) {
+  return weft_dev_load(word);
+}
 
 WEFT_INLINE void local_release(uint64_t *word, uint64_t value) {
   weft_dev_store(word, value);

@@ -169,6 +169,11 @@ WEFT_INLINE void tile_reduce(struct lane *lane, struct weft_reduction reduction,
   lane->host->reduce(&reduction, list.at, list.count, sources, from.team.size, bytes);
 }
 
+WEFT_INLINE void edge_reduce(struct lane *lane, struct weft_reduction reduction, struct place from,
+                             struct place to, uint32_t bytes) {
+  tile_reduce(lane, reduction, from, to, bytes);
+}
+
 WEFT_INLINE void tile_move(struct lane *lane, int position, char *to, const char *from, uint32_t bytes) {
   struct weft_slot_reader *reader = reader_of(lane, position, bytes);
   count_sent(lane, position, bytes);

@@ -26,7 +26,7 @@ weftResult_t weft_cuda_load_kernels(void) {
 
 weftResult_t weft_cuda_fill(struct cuda_engine *cuda, void *words, size_t bytes, uint64_t value) {
   struct weft_fill_args args = {words, bytes / sizeof value, value};
-  dim3 grid = {16, 1, 1}, block = {WEFT_MAX_THREADS, 1, 1};
+  dim3 grid = {16, 1, 1}, block = {WEFT_WIDE_THREADS, 1, 1};
   return weft_cuda(
       cudaLaunchKernel(weft_fill_kernel(), grid, block, (void *[]){&args}, 0, cuda->order.resources->stream),
       "launching a kernel");
@@ -47,7 +47,7 @@ static weftResult_t launch(const struct cuda_engine *cuda, struct weft_kernel_la
                            cudaStream_t stream) {
   cudaLaunchAttribute dependent = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val.programmaticStreamSerializationAllowed = 1};
-  return launch_with(what.early && cuda->dependent_launch ? &dependent : NULL, what, args, stream);
+  return launch_with(cuda->dependent_launch ? &dependent : NULL, what, args, stream);
 }
 
 /* Never early, so that the event also follows all the stream's earlier work. */

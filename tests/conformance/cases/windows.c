@@ -188,15 +188,16 @@ static void back_to_back(struct rank *self, struct team *world) {
   restore_arena(self, original);
 }
 
-/* ---- Ranks that disagree ---- */
+/* ---- Ranks whose buffers lie differently ---- */
 
-enum quirk { OUTSIDE, SHIFTED, OTHER_WINDOW, OUTPUT_OUTSIDE, IN_PLACE_ALONE, QUIRKS };
+enum quirk { OUTSIDE, SHIFTED, MISALIGNED, OTHER_WINDOW, OUTPUT_OUTSIDE, IN_PLACE_ALONE, QUIRKS };
 
 /* The arena is three stretches of `stretch` bytes: a window, another window, and none. */
 static void place_with_quirk(struct call *call, struct team *team, enum quirk quirk, size_t stretch) {
   struct arena *arena = &team->batch->arena;
   arena->used = quirk == OUTSIDE ? 2 * stretch : quirk == OTHER_WINDOW ? stretch : quirk == SHIFTED ? 256 : 0;
   call->in_place = quirk == IN_PLACE_ALONE;
+  call->misaligned = quirk == MISALIGNED;
   call_place(call, team, arena);
   if (quirk == OUTPUT_OUTSIDE) {
     arena->used = 2 * stretch;
@@ -204,8 +205,7 @@ static void place_with_quirk(struct call *call, struct team *team, enum quirk qu
   }
 }
 
-/* Returns whether the call failed on any rank. */
-static bool disagree(struct rank *self, struct team *team, enum quirk quirk, size_t stretch, size_t bytes) {
+static void disagree(struct team *team, enum quirk quirk, size_t stretch, size_t bytes) {
   struct arena *arena = &team->batch->arena;
   struct call call = {.kind = zero_copy_kinds[draw(team, LENGTH(zero_copy_kinds))], .type = weftFloat32};
   call.count = count_for(team, &call, bytes);
@@ -213,32 +213,24 @@ static bool disagree(struct rank *self, struct team *team, enum quirk quirk, siz
   place_with_quirk(&call, team, team->rank == (int)draw(team, team->size) ? quirk : QUIRKS, stretch);
   call_fill(&call);
   arena->engine->upload(arena);
-  double start = now();
-  weftResult_t result = call_issue(&call, arena->streams[0]);
+  CHECK_WEFT(call_issue(&call, arena->streams[0]));
   arena->engine->download(arena);
-  bool failed = result != weftSuccess || has_failed(team);
-  if (!failed)
-    call_verify(&call);
-  check(now() - start < self->options->deadline, "%s: only the deadline ended it", call_describe(&call));
+  call_verify(&call);
   batch_clear(team->batch);
-  return ranks_sum(self, failed) > 0;
 }
 
 static void disagreement(struct rank *self, struct team *world) {
-  size_t most = capped(self, 1 << 20) / 2, stretch = 2 * most + 4096;
+  size_t most = capped(self, 4 << 20) / 2, stretch = 2 * most + 4096;
   struct arena original = borrow_shareable_arena(self, 3 * stretch);
-  struct team team = {0};
+  weftWindow_t windows[2];
+  for (int i = 0; i < 2; i++)
+    windows[i] =
+        open_window(self, world, world->batch->arena.device + i * stretch, stretch, WEFT_WIN_DEFAULT);
   enum quirk first = (enum quirk)draw(world, QUIRKS);
-  for (int i = 0; i < repetitions(self, QUIRKS + 1); i++) {
-    if (!team.comm) {
-      team_open(self, &team, NULL);
-      for (int window = 0; window < 2; window++)
-        open_window(self, &team, world->batch->arena.device + window * stretch, stretch, WEFT_WIN_DEFAULT);
-    }
-    if (disagree(self, &team, (first + i) % QUIRKS, stretch, i == QUIRKS ? 1000 : most))
-      abandon(self, &team);
-  }
-  abandon(self, &team);
+  for (int i = 0; i < repetitions(self, 2 * QUIRKS - 1); i++)
+    disagree(world, (first + i) % QUIRKS, stretch, i >= QUIRKS ? random_size(world, most) : most);
+  for (int i = 0; i < 2; i++)
+    close_window(self, world, windows[i]);
   restore_arena(self, original);
 }
 

@@ -1,4 +1,4 @@
-/* That common calls get the kernels that were tuned for them, and that calls on windows get zero-copy. */
+/* That common calls get the kernels that were tuned for them, and that large calls offer zero-copy. */
 #include <criterion/criterion.h>
 
 #include "collectives/epilogues/attach.h"
@@ -32,15 +32,15 @@ Test(kernel_choice, a_call_takes_the_kernel_that_assumes_the_most) {
   struct weft_call small = all_reduce(&layout, 8 * KIB, weftBfloat16),
                    large = all_reduce(&layout, 64 * MIB, weftFloat16);
   cr_expect(takes(&layout, small, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 4));
-  cr_expect(takes(&layout, large, WEFT_TWO_SHOT, WEFT_TILING_ALIGNED, WEFT_MATH_FP16, 0));
+  cr_expect(takes(&layout, large, WEFT_TWO_SHOT, WEFT_TILING_WIDE, WEFT_MATH_FP16, 0));
   small.op = weftMax, large.recv = (char *)2;
   cr_expect(takes(&layout, small, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_ANY, 0));
-  cr_expect(takes(&layout, large, WEFT_TWO_SHOT, WEFT_TILING_ANY, WEFT_MATH_FP16, 0));
+  cr_expect(takes(&layout, large, WEFT_TWO_SHOT, WEFT_TILING_WIDE, WEFT_MATH_FP16, 0));
   cr_expect(takes(&layout, all_reduce(&layout, 0, weftFloat32), WEFT_EXCHANGE, WEFT_TILING_NARROW,
                   WEFT_MATH_NONE, 4));
 
   layout = machine(4, 2, 2, weftChannelP2p, WEFT_DEFAULT_STAGING_BYTES, 32);
-  cr_expect(takes(&layout, all_reduce(&layout, MIB, weftBfloat16), WEFT_TWO_SHOT, WEFT_TILING_ANY,
+  cr_expect(takes(&layout, all_reduce(&layout, MIB, weftBfloat16), WEFT_TWO_SHOT, WEFT_TILING_WIDE,
                   WEFT_MATH_ANY, 0));
 }
 
@@ -51,22 +51,29 @@ Test(kernel_choice, the_norm_goes_in_parts_where_its_rows_are_whole_tiles) {
   weft_attach_norm(&ragged, (struct weft_norm){.rows = 32, .row_bytes = 256}, 8);
   cr_expect(whole.epilogue == WEFT_NORM_IN_PARTS && weft_choose_workers(&whole) == whole.plan.workers);
   cr_expect(takes(&layout, whole, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
-  cr_expect(ragged.epilogue == WEFT_NORM_BY_ROWS && weft_choose_workers(&ragged) == WEFT_MAX_WORKERS);
+  cr_expect(ragged.epilogue == WEFT_NORM_BY_ROWS && weft_choose_workers(&ragged) == WEFT_WIDE_WORKERS);
   cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 0));
 }
 
-Test(kernel_choice, only_large_calls_in_whole_vectors_go_zero_copy) {
+Test(kernel_choice, a_small_call_on_ragged_buffers_takes_the_kernel_for_any_rank_count) {
+  struct weft_layout layout = gpus(4);
+  struct weft_call call = all_reduce(&layout, 8 * KIB, weftBfloat16);
+  call.send = (char *)2;
+  cr_expect(takes(&layout, call, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 0));
+}
+
+Test(kernel_choice, large_calls_whose_buffers_have_vectors_in_common_offer_zero_copy) {
   struct weft_layout layout = gpus(4);
   struct weft_call large = all_reduce(&layout, 64 * MIB, weftFloat32),
-                   packets = all_reduce(&layout, MIB / 2, weftFloat32),
-                   ragged = all_reduce(&layout, 64 * MIB + 4, weftFloat32), premul = large, reduce = large;
-  struct weft_plan plan;
+                   small = all_reduce(&layout, 64 * KIB, weftFloat32),
+                   ragged = all_reduce(&layout, 64 * MIB + 4, weftFloat32), premul = large, reduce = large,
+                   skewed = large;
+  struct weft_zero_copy_plan plan;
   premul.op = WEFT_PREMUL_SUM, reduce.kind = WEFT_REDUCE;
-  cr_expect(!weft_select_on_windows(&plan, &layout, &packets) &&
-            !weft_select_on_windows(&plan, &layout, &ragged));
-  cr_expect(!weft_select_on_windows(&plan, &layout, &premul) &&
-            !weft_select_on_windows(&plan, &layout, &reduce));
-  cr_assert(weft_select_on_windows(&plan, &layout, &large));
-  large.plan = plan;
-  cr_expect(takes(&layout, large, WEFT_ZERO_COPY, WEFT_TILING_ALIGNED, WEFT_MATH_FP32, 0));
+  ragged.send = ragged.recv = skewed.recv = (char *)4;
+  cr_expect(weft_select_zero_copy(&plan, &layout, &large) && weft_select_zero_copy(&plan, &layout, &ragged));
+  cr_expect(!weft_select_zero_copy(&plan, &layout, &small) &&
+            !weft_select_zero_copy(&plan, &layout, &skewed));
+  cr_expect(!weft_select_zero_copy(&plan, &layout, &premul) &&
+            !weft_select_zero_copy(&plan, &layout, &reduce));
 }

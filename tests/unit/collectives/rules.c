@@ -117,11 +117,6 @@ Test(rules, a_large_allreduce_on_gpus_sends_the_least_that_it_can) {
       for (uint64_t power = MIB / 4; power <= 1024 * MIB; power *= 2) {
         for (uint64_t bytes = power; bytes < 2 * power; bytes += power / 3) {
           check_links(weft_select(&layout, fabric, NULL, WEFT_ALL_REDUCE, bytes), nranks, bytes);
-          struct weft_call call = {.bytes = bytes / WEFT_VECTOR_BYTES * WEFT_VECTOR_BYTES,
-                                   .kind = WEFT_ALL_REDUCE};
-          struct weft_plan plan;
-          cr_assert(weft_select_on_windows(&plan, &layout, &call));
-          check_links(plan, nranks, call.bytes);
         }
       }
     }

@@ -67,9 +67,9 @@ static void check_plan(const struct weft_layout *layout, enum weft_fabric fabric
                                  (!across || used <= geometry->cross_half_bytes);
   bool covers = (uint64_t)plan.chunks * plan.lanes * plan.slot_bytes * homes >= bytes;
   bool launches = plan.lanes >= 1 && plan.lanes <= geometry->lanes && plan.workers >= 1 &&
-                  plan.workers <= WEFT_MAX_WORKERS && plan.slot_bytes % WEFT_SLOT_ALIGNMENT == 0 &&
-                  plan.pulls == pulls && can_run(layout, plan, kind) &&
-                  has_kernels(layout, plan, kind, bytes);
+                  plan.workers <= (plan.narrow ? WEFT_MAX_NARROW_WORKERS : WEFT_WIDE_WORKERS) &&
+                  plan.slot_bytes % WEFT_SLOT_ALIGNMENT == 0 && plan.pulls == pulls &&
+                  can_run(layout, plan, kind) && has_kernels(layout, plan, kind, bytes);
   if (!fits || !covers || !launches)
     cr_assert_fail("%d ranks in %d islands, kind %d, %ju bytes: fits %d, covers %d, launches %d",
                    layout->nranks, layout->nislands, kind, (uintmax_t)bytes, fits, covers, launches);
@@ -139,8 +139,8 @@ Test(select, one_pair_on_tcp_decides_the_fabric) {
 Test(select, waiting_ranks_leave_half_of_a_shared_gpu_free) {
   cr_expect_eq(weft_select_lanes(0, 132, 1), 32);
   cr_expect_eq(weft_select_lanes(0, 132, 2), 32);
-  for (int sharers = 3; sharers <= 67; sharers++)
-    cr_expect_leq(weft_select_lanes(0, 132, sharers) * (sharers - 1), 66, "%d ranks", sharers);
+  for (int sharers = 3; sharers <= 66; sharers++)
+    cr_expect_leq(weft_select_lanes(0, 132, sharers) * sharers, 66, "%d ranks", sharers);
   cr_expect_eq(weft_select_lanes(0, 4, 8), 1);
 }
 

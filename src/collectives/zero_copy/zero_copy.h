@@ -1,0 +1,103 @@
+/* Allreduce, reduce-scatter and allgather on the callers' own buffers, between two barriers. The first is the
+ * exchange of offers, and the second tells that all went well.
+ *
+ * Each rank reduces its block straight from its peers' inputs, and stores it straight into their outputs. Two
+ * ranks can instead each read the other's whole input, unless a call is in place. That sends the same bytes
+ * and needs no fence.
+ *
+ * A rank that fails sets its `quit` word before it poisons its output, which a late peer may still be reading
+ * in place. That peer then withholds its signal, so no rank succeeds. */
+#ifndef WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
+#define WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
+
+#include "collectives/zero_copy/offers.h"
+
+WEFT_INLINE struct place inputs_at(const struct lane *lane, uint64_t offset) {
+  return place_in_buffers(lane, lane->buffers->inputs, offset);
+}
+
+WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_call *call,
+                                    enum weft_sharing sharing, uint64_t offset) {
+  struct place outputs = place_in_buffers(lane, lane->buffers->outputs, offset);
+  if (lane->reduces && (sharing == WEFT_READS_ALL || call->kind == WEFT_REDUCE_SCATTER)) {
+    uint64_t base = sharing == WEFT_READS_ALL ? 0 : rank_offset(lane, call, own_position(lane));
+    outputs.team.size = 0;
+    outputs.local = call->recv + (offset - base);
+  }
+  return outputs;
+}
+
+/* The bytes of an allreduce that lie before its first whole vector, and after its last. */
+WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
+  struct block body = body_of(call);
+  bool is_ours = lane->id == lane->count - 1 && (sharing == WEFT_READS_ALL || own_position(lane) == 0);
+  FOR_CONTROL (edge, lane, is_ours && body.bytes != call->bytes ? 2 : 0) {
+    uint64_t offset = edge ? body.offset + body.bytes : 0, end = edge ? call->bytes : body.offset;
+    if (offset < end)
+      edge_reduce(lane, reduction_of(lane, call, true, true), inputs_at(lane, offset),
+                  outputs_at(lane, call, sharing, offset), (uint32_t)(end - offset));
+  }
+}
+
+WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
+  struct block block =
+      sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(lane, call, own_position(lane));
+  uint64_t piece_bytes = call->zero_copy.piece_bytes;
+  enlist_control(lane);
+  for (uint64_t start = lane->id * piece_bytes; start < block.bytes; start += lane->count * piece_bytes) {
+    struct piece piece = {block.offset + start, (uint32_t)weft_min(block.bytes - start, piece_bytes)};
+    FOR_JOBS (job, lane, 1, piece.bytes,
+              lane->reduces ? reduce_tile(lane, team_of_all(lane)) : copy_tile(lane)) {
+      struct piece tile = tile_of(piece, job);
+      struct place outputs = outputs_at(lane, call, sharing, tile.offset);
+      if (lane->reduces)
+        tile_reduce(lane, reduction_of(lane, call, true, true), inputs_at(lane, tile.offset), outputs,
+                    tile.bytes);
+      else
+        tile_copy(lane, from_local(lane, call->send + (tile.offset - block.offset)), outputs, tile.bytes);
+    }
+  }
+}
+
+/* The second barrier, for the control. */
+WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call, bool wrote_to_peers) {
+  FOR_CONTROL (position, lane, position_count(lane)) {
+    if (position == own_position(lane))
+      continue;
+    /* If one of our loads has read poison, this sees its writer's `quit`. We then wait for the abort. */
+    bool quit = load_after_data(rx_word(lane, position, WEFT_HEADER_WORD(quit, 0)));
+    if (wrote_to_peers)
+      release_data();
+    for (weftDevSpin_t spin = spin_start(); quit && keep_waiting(lane, &spin, position);) {
+    }
+  }
+  struct round round = {0, WITH_ALL, 0};
+  signal_partners(lane, call, round);
+  await_round(lane, call, round.number, round.partners);
+}
+
+WEFT_INLINE void tell_peers_we_quit(struct lane *lane) {
+  FOR_CONTROL (position, lane, position_count(lane)) {
+    if (position != own_position(lane))
+      link_signal(lane, position, WEFT_HEADER_WORD(quit, 0), 1, false);
+    release_data(); /* before the poison */
+  }
+}
+
+/* Follows an exchange of offers that has not returned WEFT_STAGED. */
+WEFT_INLINE void zero_copy(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
+  bool packets = lane->packets; /* of the staged plan */
+  lane->packets = false;
+  if (!lane->failed) {
+    if (lane->reduces)
+      reduce_edges(lane, call, sharing);
+    move_block(lane, call, sharing);
+    if (lane_sync(lane) && is_control(lane))
+      await_all_done(lane, call, sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER);
+  }
+  if (!control_sync(lane))
+    tell_peers_we_quit(lane);
+  lane->packets = packets;
+}
+
+#endif
