@@ -41,7 +41,9 @@ struct weft_plan {
 
 /* How a call is cut if it goes zero-copy: see zero_copy/offers.h. It then runs on its staged plan's lanes. */
 struct weft_zero_copy_plan {
-  uint64_t block_bytes; /* each rank's share of an allreduce */
+  uint64_t body_bytes;  /* the whole vectors of the buffers that the peers touch */
+  uint64_t block_bytes; /* each rank's share of those */
+  uint32_t head_bytes;  /* before them */
   uint32_t piece_bytes; /* the lanes take turns at pieces of this size; 0 if this rank makes no offer */
   bool may_read_all;
 };

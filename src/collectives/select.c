@@ -83,28 +83,41 @@ static bool has_common_vectors(const struct weft_call *call) {
   switch (call->kind) {
   case WEFT_ALL_REDUCE: return (send ^ recv) % WEFT_VECTOR_BYTES == 0;
   case WEFT_REDUCE_SCATTER: return (send | call->bytes) % WEFT_VECTOR_BYTES == 0;
-  case WEFT_ALL_GATHER: return (recv | call->bytes | call->gap) % WEFT_VECTOR_BYTES == 0;
+  case WEFT_ALL_GATHER: return (recv | call->bytes) % WEFT_VECTOR_BYTES == 0 && !call->gap;
   default: return false;
   }
 }
 
-bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_layout *layout,
-                           const struct weft_call *call) {
-  /* Ranks that read all would fetch each input from memory twice, once it no longer stays in a cache. */
-  enum { LEAST_BYTES = 8 << 10, MOST_PIECE_BYTES = 64 << 10, MOST_READ_ALL_BYTES = 4 << 20 };
+static bool is_worth_zero_copy(const struct weft_layout *layout, enum weft_fabric fabric,
+                               const struct weft_call *call) {
+  enum { LEAST_BYTES = 8 << 10 };
+  /* A GPU's control has a thread for each offer. */
+  if (layout->nislands > 1 || layout->nranks == 1 ||
+      (fabric != WEFT_CPU_MEMORY && layout->nranks > WEFT_WARP))
+    return false;
   /* Narrow packets are faster than two barriers. A PreMulSum's scalars and the norm in parts need the staged
    * path. */
-  if (layout->nislands > 1 || layout->nranks == 1 || call->bytes < LEAST_BYTES || call->plan.narrow ||
-      call->op == WEFT_PREMUL_SUM || call->epilogue == WEFT_NORM_IN_PARTS || !has_common_vectors(call))
+  return call->bytes >= LEAST_BYTES && !call->plan.narrow && call->op != WEFT_PREMUL_SUM &&
+         call->epilogue != WEFT_NORM_IN_PARTS;
+}
+
+bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_layout *layout,
+                           enum weft_fabric fabric, const struct weft_call *call) {
+  /* Ranks that read all would fetch each input from memory twice, once it no longer stays in a cache. */
+  enum { MOST_PIECE_BYTES = 64 << 10, MOST_READ_ALL_BYTES = 4 << 20 };
+  if (!is_worth_zero_copy(layout, fabric, call) || !has_common_vectors(call))
     return false;
-  bool is_cut = call->kind == WEFT_ALL_REDUCE;
-  uint64_t block = is_cut ? weft_aligned_share(call->bytes, layout->nranks) : call->bytes;
-  uint64_t piece = weft_round_up(weft_div_up(block, call->plan.lanes), WEFT_ROW_BYTES);
-  *plan = (struct weft_zero_copy_plan){.block_bytes = block,
-                                       .piece_bytes = weft_min(piece, MOST_PIECE_BYTES),
-                                       .may_read_all = is_cut && layout->nranks == 2 &&
-                                                       call->bytes <= MOST_READ_ALL_BYTES};
-  return true;
+  *plan =
+      (struct weft_zero_copy_plan){.body_bytes = layout->nranks * call->bytes, .block_bytes = call->bytes};
+  if (call->kind == WEFT_ALL_REDUCE) {
+    plan->head_bytes = -(uintptr_t)call->send % WEFT_VECTOR_BYTES;
+    plan->body_bytes = (call->bytes - plan->head_bytes) / WEFT_VECTOR_BYTES * WEFT_VECTOR_BYTES;
+    plan->block_bytes = weft_aligned_share(plan->body_bytes, layout->nranks);
+    plan->may_read_all = layout->nranks == 2 && call->bytes <= MOST_READ_ALL_BYTES;
+  }
+  uint64_t share = weft_div_up(plan->block_bytes, call->plan.lanes);
+  plan->piece_bytes = weft_min(weft_round_up(share, WEFT_ROW_BYTES), MOST_PIECE_BYTES);
+  return (layout->nranks - 1) * plan->block_bytes < plan->body_bytes;
 }
 
 int weft_cut_message(struct weft_message *message, const struct weft_layout *layout, int own_position) {

@@ -40,7 +40,7 @@ static inline weftResult_t weft_check_plan(const struct weft_plan *plan, uint64_
 /* How the call is cut if it goes zero-copy. False if this rank should make no offer, even if its buffers are
  * shared. The ranks need not agree on that. */
 bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_layout *layout,
-                           const struct weft_call *call);
+                           enum weft_fabric fabric, const struct weft_call *call);
 
 /* Sets how a message is cut into chunks and dealt to lanes, and returns how many lanes its call needs. It
  * depends only on the size and the two positions, so sender and receiver agree whatever their groups hold. */

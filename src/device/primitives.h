@@ -2,6 +2,7 @@
  *
  * Roles
  *   FOR_CONTROL(i, lane, n)        shares 0 to n-1 among the control's threads
+ *   FOR_CONTROL_ONCE               the same without a loop, where n is at most a warp on a GPU
  *   is_control, is_worker          whether this thread plays that role
  *   ROLES_OVERLAP                  whether the control runs while a worker waits; on the CPU it does not
  *   enlist_control                 makes the control one more worker, for the rest of the call

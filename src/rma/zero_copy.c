@@ -12,7 +12,7 @@ static bool find_in_windows(const struct weftComm *comm, const void *buffer, uin
 bool weft_take_zero_copy(const struct weftComm *comm, const struct weft_call *staged,
                          struct weft_call *call) {
   struct weft_zero_copy_plan plan;
-  if (!comm->onesided || !weft_select_zero_copy(&plan, &comm->members.layout, staged))
+  if (!comm->onesided || !weft_select_zero_copy(&plan, &comm->members.layout, comm->members.fabric, staged))
     return false;
   *call = *staged;
   call->zero_copy = plan;

@@ -31,22 +31,28 @@ WEFT_INLINE size_t offer_word(const struct lane *lane, int word) {
   return WEFT_HEADER_WORD(offers, WEFT_OFFER_WORDS * parity(lane) + word);
 }
 
-/* The bytes of an allreduce before its first aligned vector. */
-WEFT_INLINE uint32_t head_bytes(const struct weft_call *call) {
-  return call->kind == WEFT_ALL_REDUCE ? -(uintptr_t)call->send % WEFT_VECTOR_BYTES : 0;
-}
-
-/* The whole vectors that follow. */
+/* The whole vectors of the buffers that the peers touch. An allreduce may have a few bytes on either side. */
 WEFT_INLINE struct block body_of(const struct weft_call *call) {
-  return block_at(head_bytes(call), (call->bytes - head_bytes(call)) / WEFT_VECTOR_BYTES * WEFT_VECTOR_BYTES);
+  return block_at(call->zero_copy.head_bytes, call->zero_copy.body_bytes);
 }
 
-/* What `position` reads of every input, and writes of every output. */
-WEFT_INLINE struct block zero_copy_block(const struct lane *lane, const struct weft_call *call,
-                                         int position) {
-  if (call->kind != WEFT_ALL_REDUCE)
-    return block_at(rank_offset(lane, call, position), call->bytes);
-  return block_within(body_of(call), position, call->zero_copy.block_bytes);
+/* What `position` reads of every input, and writes of every output. It is never empty. */
+WEFT_INLINE struct block zero_copy_block(const struct weft_call *call, int position) {
+  uint64_t start = position * call->zero_copy.block_bytes;
+  return block_at(call->zero_copy.head_bytes + start,
+                  weft_min(call->zero_copy.block_bytes, call->zero_copy.body_bytes - start));
+}
+
+struct offered_buffer {
+  const char *own;
+  struct weft_shared_buffer shared;
+};
+
+/* `which` is OFFER_INPUT or OFFER_OUTPUT. Peers touch only one buffer of a reduce-scatter or an allgather,
+ * which then stands for both. */
+WEFT_INLINE struct offered_buffer offered(const struct lane *lane, const struct weft_call *call, int which) {
+  struct offered_buffer input = {call->send, call->shared_send}, output = {call->recv, call->shared_recv};
+  return lane->reduces && (which == OFFER_INPUT || call->kind == WEFT_REDUCE_SCATTER) ? input : output;
 }
 
 /* A program may put other memory at a buffer's address and replay its graph, and the peers' mappings then
@@ -54,38 +60,23 @@ WEFT_INLINE struct block zero_copy_block(const struct lane *lane, const struct w
  * block, as it sees it, with a sample that the owner took. Nobody but that peer's lane 0 overwrites the word.
  */
 WEFT_INLINE uint64_t sample_of(uint64_t word) {
-  return word * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SAMPLE_BITS);
+  return ((uint32_t)word * 0x9e3779b1U + (uint32_t)(word >> 32) * 0x85ebca77U) >> (32 - SAMPLE_BITS);
 }
 
-WEFT_INLINE const uint64_t *sampled_word(const char *buffer, struct block block) {
-  return (const uint64_t *)(buffer + block.offset);
-}
-
-WEFT_INLINE uint64_t own_sample(const char *buffer, struct weft_shared_buffer shared, struct block block) {
-  return shared.bases && block.bytes ? sample_of(load_own_word(sampled_word(buffer, block))) : 0;
+WEFT_INLINE const uint64_t *sampled_word(const struct weft_call *call, const char *buffer, int reader) {
+  return (const uint64_t *)(buffer + zero_copy_block(call, reader).offset);
 }
 
 /* Starts the loads that make_offer needs, so that they overlap that of the lane's state. */
 WEFT_INLINE void prefetch_offer(const struct lane *lane, const struct weft_call *call) {
-  FOR_CONTROL (position, lane, lane->id == 0 ? position_count(lane) : 0) {
-    struct block block = zero_copy_block(lane, call, position);
+  FOR_CONTROL_ONCE (position, lane, lane->id == 0 ? position_count(lane) : 0) {
     prefetch_word(lane->view->state->own_offers);
-    for (int i = 0; i < 2; i++) {
-      const uint64_t *bases = i ? call->shared_recv.bases : call->shared_send.bases;
-      if (bases)
-        prefetch_word(&bases[position]);
-      if (bases && block.bytes)
-        prefetch_word(sampled_word(i ? call->recv : call->send, block));
+    for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
+      struct offered_buffer buffer = offered(lane, call, which);
+      prefetch_word(&buffer.shared.bases[position]);
+      prefetch_word(sampled_word(call, buffer.own, position));
     }
   }
-}
-
-/* Where the peer at `position` finds the buffer, or 0. Sets `missing` if it needs the buffer and has no
- * mapping. */
-WEFT_INLINE uint64_t address_in_peer(struct weft_shared_buffer shared, int position, bool *missing) {
-  uint64_t base = shared.bases ? load_own_word(&shared.bases[position]) : 0;
-  *missing |= shared.bases && !base;
-  return base ? base + shared.offset : 0;
 }
 
 /* Lane 0 tells the rank's other lanes what it did through a word of their state, since the host may change
@@ -102,21 +93,23 @@ WEFT_INLINE void make_offer(struct lane *lane, const struct weft_call *call) {
   struct peer_buffers *table = lane->buffers; /* it holds each offer until all are known to be possible */
   uint64_t bits = load_own_word(own_offer_word(lane)) & OFFER_PHASE;
   bool missing = false;
-  FOR_CONTROL (position, lane, position_count(lane)) {
-    if (position == own_position(lane))
-      continue;
-    struct block block = zero_copy_block(lane, call, position);
-    table->inputs[position] = (char *)address_in_peer(call->shared_send, position, &missing);
-    table->outputs[position] = (char *)address_in_peer(call->shared_recv, position, &missing);
-    table->facts[position] = (uint64_t)(call->send == call->recv) << IN_PLACE_SHIFT |
-                             own_sample(call->recv, call->shared_recv, block) << SAMPLE_BITS |
-                             own_sample(call->send, call->shared_send, block);
+  struct offered_buffer input = offered(lane, call, OFFER_INPUT), output = offered(lane, call, OFFER_OUTPUT);
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    uint64_t input_base = load_own_word(&input.shared.bases[position]);
+    uint64_t output_base = load_own_word(&output.shared.bases[position]);
+    missing |= position != own_position(lane) && (!input_base || !output_base);
+    table->inputs[position] = (char *)(input_base + input.shared.offset);
+    table->outputs[position] = (char *)(output_base + output.shared.offset);
+    table->facts[position] = (uint64_t)(input.own == output.own) << IN_PLACE_SHIFT |
+                             sample_of(load_own_word(sampled_word(call, output.own, position)))
+                                 << SAMPLE_BITS |
+                             sample_of(load_own_word(sampled_word(call, input.own, position)));
   }
   if (!control_any(missing))
     bits ^= OFFER_MADE | OFFER_PHASE;
 
   uint64_t phase = (bits & OFFER_PHASE ? UINT64_C(1) : 0) << PHASE_SHIFT;
-  FOR_CONTROL (position, lane, position_count(lane)) {
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     if (position == own_position(lane)) {
       weft_dev_store(own_offer_word(lane), (lane->sequence + 1) << OFFER_BITS | bits);
       continue;
@@ -147,8 +140,8 @@ WEFT_INLINE bool read_offer(struct lane *lane, const struct weft_call *call, int
   offer->words[OFFER_FACTS] = weft_dev_acquire(rx_word(lane, peer, offer_word(lane, OFFER_FACTS)));
   if (is_own) {
     offer->made = own & OFFER_MADE;
-    offer->words[OFFER_INPUT] = call->shared_send.bases ? (uintptr_t)call->send : 0;
-    offer->words[OFFER_OUTPUT] = call->shared_recv.bases ? (uintptr_t)call->recv : 0;
+    offer->words[OFFER_INPUT] = (uintptr_t)offered(lane, call, OFFER_INPUT).own;
+    offer->words[OFFER_OUTPUT] = (uintptr_t)offered(lane, call, OFFER_OUTPUT).own;
     offer->words[OFFER_FACTS] = (uint64_t)(call->send == call->recv) << IN_PLACE_SHIFT;
     *theirs = lane->signature;
     return (own ^ (lane->sequence + 1) << OFFER_BITS) >> OFFER_BITS == 0;
@@ -175,16 +168,16 @@ WEFT_INLINE struct offer await_offer(struct lane *lane, const struct weft_call *
 
 WEFT_INLINE void check_samples(struct lane *lane, const struct weft_call *call, bool writes_outputs) {
   const struct peer_buffers *table = lane->buffers;
-  struct block block = zero_copy_block(lane, call, own_position(lane));
-  FOR_CONTROL (position, lane, block.bytes ? position_count(lane) : 0) {
-    if (position == own_position(lane))
+  int own = own_position(lane);
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    if (position == own)
       continue;
-    const char *input = table->inputs[position], *output = writes_outputs ? table->outputs[position] : NULL;
-    uint64_t input_word = input ? weft_dev_load(sampled_word(input, block)) : 0;
-    uint64_t output_word = output ? weft_dev_load(sampled_word(output, block)) : 0;
+    uint64_t input_word = weft_dev_load(sampled_word(call, table->inputs[position], own));
+    uint64_t output_word =
+        writes_outputs ? weft_dev_load(sampled_word(call, table->outputs[position], own)) : 0;
     uint64_t differs =
         (sample_of(output_word) << SAMPLE_BITS | sample_of(input_word)) ^ table->facts[position];
-    if (differs << (64 - (output ? 2 : 1) * SAMPLE_BITS)) {
+    if (differs << (64 - (writes_outputs ? 2 : 1) * SAMPLE_BITS)) {
       struct weft_signature theirs = {lane->signature.count, lane->signature.what | WEFT_STALE_MAPPING};
       lane_report(lane, WEFT_FAULT_MISMATCH, position, theirs);
     }
@@ -200,14 +193,14 @@ WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct we
     if (lane->id == 0)
       make_offer(lane, call);
     bool declined = false, in_place = false;
-    FOR_CONTROL (position, lane, position_count(lane)) {
+    FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
       struct offer offer = await_offer(lane, call, position);
       uint64_t input = offer.words[OFFER_INPUT], output = offer.words[OFFER_OUTPUT];
       table->inputs[position] = (char *)input, table->outputs[position] = (char *)output;
       table->facts[position] = offer.words[OFFER_FACTS];
       /* All the buffers must start at the same place in a vector. */
-      declined |=
-          !offer.made || ((input + head_bytes(call)) | (output + head_bytes(call))) % WEFT_VECTOR_BYTES;
+      declined |= !offer.made ||
+                  ((input + body_of(call).offset) | (output + body_of(call).offset)) % WEFT_VECTOR_BYTES;
       in_place |= offer.words[OFFER_FACTS] >> IN_PLACE_SHIFT & 1;
     }
     declined = control_any(declined), in_place = control_any(in_place);
@@ -216,7 +209,7 @@ WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct we
                                                                             : WEFT_SHARES_BLOCKS;
     if (control_sync(lane) && sharing != WEFT_STAGED && lane->id == 0)
       check_samples(lane, call, sharing == WEFT_SHARES_BLOCKS);
-    FOR_CONTROL (i, lane, 1)
+    FOR_CONTROL_ONCE (i, lane, 1)
       table->sharing = sharing;
   }
   return lane_sync(lane) ? table->sharing : WEFT_SHARES_BLOCKS;

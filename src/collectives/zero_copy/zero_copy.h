@@ -20,7 +20,7 @@ WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_c
                                     enum weft_sharing sharing, uint64_t offset) {
   struct place outputs = place_in_buffers(lane, lane->buffers->outputs, offset);
   if (lane->reduces && (sharing == WEFT_READS_ALL || call->kind == WEFT_REDUCE_SCATTER)) {
-    uint64_t base = sharing == WEFT_READS_ALL ? 0 : rank_offset(lane, call, own_position(lane));
+    uint64_t base = sharing == WEFT_READS_ALL ? 0 : own_position(lane) * call->bytes;
     outputs.team.size = 0;
     outputs.local = call->recv + (offset - base);
   }
@@ -31,7 +31,7 @@ WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_c
 WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
   struct block body = body_of(call);
   bool is_ours = lane->id == lane->count - 1 && (sharing == WEFT_READS_ALL || own_position(lane) == 0);
-  FOR_CONTROL (edge, lane, is_ours && body.bytes != call->bytes ? 2 : 0) {
+  FOR_CONTROL_ONCE (edge, lane, is_ours && body.bytes < call->bytes ? 2 : 0) {
     uint64_t offset = edge ? body.offset + body.bytes : 0, end = edge ? call->bytes : body.offset;
     if (offset < end)
       edge_reduce(lane, reduction_of(lane, call, true, true), inputs_at(lane, offset),
@@ -40,8 +40,7 @@ WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, e
 }
 
 WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
-  struct block block =
-      sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(lane, call, own_position(lane));
+  struct block block = sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(call, own_position(lane));
   uint64_t piece_bytes = call->zero_copy.piece_bytes;
   enlist_control(lane);
   for (uint64_t start = lane->id * piece_bytes; start < block.bytes; start += lane->count * piece_bytes) {
@@ -61,7 +60,7 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
 
 /* The second barrier, for the control. */
 WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call, bool wrote_to_peers) {
-  FOR_CONTROL (position, lane, position_count(lane)) {
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     if (position == own_position(lane))
       continue;
     /* If one of our loads has read poison, this sees its writer's `quit`. We then wait for the abort. */
@@ -77,7 +76,7 @@ WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call,
 }
 
 WEFT_INLINE void tell_peers_we_quit(struct lane *lane) {
-  FOR_CONTROL (position, lane, position_count(lane)) {
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     if (position != own_position(lane))
       link_signal(lane, position, WEFT_HEADER_WORD(quit, 0), 1, false);
     release_data(); /* before the poison */

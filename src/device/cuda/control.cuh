@@ -15,6 +15,8 @@ constexpr bool ROLES_OVERLAP = true;
 #define FOR_CONTROL(i, lane, n)                                                                              \
   _Pragma("unroll 1") for (int i = threadIdx.x; is_control(lane) && i < (n); i += WEFT_WARP)
 
+#define FOR_CONTROL_ONCE(i, lane, n) for (int i = threadIdx.x, again = i < (n); again; again = false)
+
 WEFT_INLINE bool is_control(const lane *lane) {
   return lane->control;
 }

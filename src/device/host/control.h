@@ -35,6 +35,7 @@ enum { ROLES_OVERLAP = false };
 enum { MOMENT_POLLS = 0 }; /* a wait here may have to make the progress that it waits for */
 
 #define FOR_CONTROL(i, lane, n) for (int(i) = 0; (i) < (n); (i)++)
+#define FOR_CONTROL_ONCE FOR_CONTROL
 
 WEFT_INLINE bool is_control(const struct lane *lane) {
   (void)lane;

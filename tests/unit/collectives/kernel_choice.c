@@ -71,9 +71,10 @@ Test(kernel_choice, large_calls_whose_buffers_have_vectors_in_common_offer_zero_
   struct weft_zero_copy_plan plan;
   premul.op = WEFT_PREMUL_SUM, reduce.kind = WEFT_REDUCE;
   ragged.send = ragged.recv = skewed.recv = (char *)4;
-  cr_expect(weft_select_zero_copy(&plan, &layout, &large) && weft_select_zero_copy(&plan, &layout, &ragged));
-  cr_expect(!weft_select_zero_copy(&plan, &layout, &small) &&
-            !weft_select_zero_copy(&plan, &layout, &skewed));
-  cr_expect(!weft_select_zero_copy(&plan, &layout, &premul) &&
-            !weft_select_zero_copy(&plan, &layout, &reduce));
+  cr_expect(weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &large) &&
+            weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &ragged));
+  cr_expect(!weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &small) &&
+            !weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &skewed));
+  cr_expect(!weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &premul) &&
+            !weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &reduce));
 }
