@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .launch import build, command_text, execute_all, say
+from .launch import build, build_engines, command_text, execute_all, say
 from .plots import plots
 from .results import RECORDS, Results
-from .runs import ROOT, SUITES, Request, plan, this_machine
+from .runs import DEFAULT_SUITES, ENGINES_LIBRARY, ROOT, SUITES, TESTS, Request, plan, this_machine
 from .tables import report
 
 FAILED, SKIPPED = 1, 77
@@ -28,6 +28,13 @@ def rank_counts(text: str) -> list[int]:
     return counts
 
 
+def test_names(text: str) -> list[str]:
+    for name in text.split(","):
+        if name not in TESTS:
+            raise argparse.ArgumentTypeError(f"unknown test '{name}'; choose from: {', '.join(TESTS)}")
+    return text.split(",")
+
+
 def existing(text: str) -> Path:
     if not Path(text).exists():
         raise argparse.ArgumentTypeError(f"there is no {text}")
@@ -37,17 +44,19 @@ def existing(text: str) -> Path:
 def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare",
-        description="Times Weft beside NCCL, Open MPI and the bare kernels. Saves JSON, plots and tables.",
+        description="Times Weft beside NCCL, Open MPI and the bare kernels, and in the engines suite beside "
+        "FlashInfer's and vLLM's kernels, which it downloads. Saves JSON, plots and tables.",
         epilog="Options after -- go to every weft-perf, and override the suite's own. "
         "The exit status is 1 if a run failed and 77 if none could run; a missed target is no failure.",
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (all)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (all but engines)")
     add(
         "--nccl", type=existing, metavar="LIB", help="NCCL's libnccl.so.2; without it Weft runs alone on GPUs"
     )
     add("--out", type=Path, metavar="DIR", help="(build/compare; with --report, its folder or build/report)")
     add("--ranks", type=rank_counts, default=[2, 4, 8], metavar="N,...", help="(2,4,8)")
+    add("--only", type=test_names, default=TESTS, metavar="TEST,...", help="such as all_reduce (all)")
     add("--bin", type=existing, metavar="DIR", help="use the programs there; build and install nothing")
     add("--timeout", type=positive, default=60, metavar="SECONDS", help="for each run (60)")
     add("--dry-run", action="store_true", help="only print the commands")
@@ -66,6 +75,10 @@ def parse(words: list[str]) -> argparse.Namespace:
             parser.error(f"unknown suite '{suite}'; choose from: {', '.join(SUITES)}")
     if options.bin and not (options.bin / "weft-perf").exists():
         parser.error(f"--bin: there is no weft-perf in {options.bin}")
+    if options.bin and "engines" in options.suites and not (options.bin / ENGINES_LIBRARY).exists():
+        parser.error(
+            f"--bin: there is no {ENGINES_LIBRARY} in {options.bin}; scripts/build-flashinfer makes it"
+        )
     return options
 
 
@@ -106,7 +119,8 @@ def report_folder(options: argparse.Namespace) -> Path:
 
 def compare(options: argparse.Namespace) -> int:
     request = Request(
-        suites=list(dict.fromkeys(options.suites or SUITES)),
+        suites=list(dict.fromkeys(options.suites or DEFAULT_SUITES)),
+        tests=options.only,
         ranks=options.ranks,
         programs=(options.bin or ROOT / "build/bin").absolute(),
         out=(options.out or ROOT / "build/compare").absolute(),
@@ -120,6 +134,9 @@ def compare(options: argparse.Namespace) -> int:
             print(f"# {run.name}: skipped: {run.why_skipped}" if run.why_skipped else command_text(run))
         return 0
     if not options.bin and not build():
+        return FAILED
+    needs_engines = any(run.name.startswith("engines-") and not run.why_skipped for run in runs)
+    if not options.bin and needs_engines and not build_engines(request.programs):
         return FAILED
     request.out.mkdir(parents=True, exist_ok=True)
     outcomes = execute_all(request, runs)

@@ -11,7 +11,7 @@ LARGEST_NUMBER = 1e18
 
 # The fields that the report uses. A list gives the shape of each item, and (shape, None) may also be null.
 LIBRARY = {"name": str, "version": str, "init_ms": float, "init_gpu_bytes": float}
-MEASUREMENT = ({"time_us": float, "busbw": float}, None)
+MEASUREMENT = ({"time_us": float, "busbw": float, "variant": (str, None)}, None)
 PLACEMENT = {"weft": MEASUREMENT, "peer": MEASUREMENT}
 SHAPES = {
     "weft-perf": {
@@ -25,7 +25,7 @@ SHAPES = {
             | {"out_of_place": PLACEMENT, "in_place": PLACEMENT}
         ],
         "benchmarks": [
-            {"benchmark": str, "what": str, "time_us": float}
+            {"benchmark": str, "what": str, "time_us": float, "variant": (str, None)}
             | {"baseline": (str, None), "baseline_us": (float, None), "ratio": (float, None)}
         ],
         "summary": {"wrong": float},

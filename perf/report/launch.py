@@ -31,6 +31,10 @@ def build() -> bool:
     return not subprocess.call(["bash", "-c", script, "compare"], cwd=ROOT, stdout=sys.stderr)
 
 
+def build_engines(programs: Path) -> bool:
+    return not subprocess.call([ROOT / "scripts/build-flashinfer", programs], stdout=sys.stderr)
+
+
 def command_text(run: Run) -> str:
     return shlex.join([*(f"{name}={value}" for name, value in run.settings.items()), *run.command])
 

@@ -10,7 +10,7 @@ from .results import OUT_OF_PLACE, Results, Times, lines_by_test, out_of_place, 
 from .runs import COLLECTIVES, HOST_COLLECTIVES
 from .tables import sharing
 
-BLUE, ORANGE, GREY = "#2f81f7", "#d9730d", "#7b828c"
+BLUE, ORANGE, GREEN, GREY = "#2f81f7", "#d9730d", "#2da44e", "#7b828c"
 LIBRARY_COLOURS = {"weft": BLUE, "peer": ORANGE}
 MOST_PLOTS_A_RUN = 12  # `-d all -o all` makes hundreds of tables
 
@@ -61,6 +61,8 @@ def gpu_curves(results: Results, collective: str, ranks: int) -> Curves:
     curves = libraries(results, "graphs", collective, ranks)
     curves |= libraries(results, "windows", collective, ranks)
     if collective == "all_reduce":
+        curves.setdefault(Style("Weft", BLUE), results.times("engines", ranks, "weft"))
+        curves[Style("best of FlashInfer and vLLM", GREEN)] = results.times("engines", ranks, "peer")
         curves[Style("bare kernels, fp32", GREY, "dotted")] = results.bare_sums(ranks)
     return curves
 

@@ -150,8 +150,17 @@ class Results:
         weft, peer = (self.times(sweep, ranks, library, collective) for library in ("weft", "peer"))
         return speedups(weft, peer)
 
-    def benchmarks(self, ranks: int, name: str) -> list[Json]:
-        return [line for line in self.run("graphs", ranks).get("benchmarks", []) if line["benchmark"] == name]
+    def benchmarks(self, ranks: int, name: str, sweep: str = "graphs") -> list[Json]:
+        return [line for line in self.run(sweep, ranks).get("benchmarks", []) if line["benchmark"] == name]
+
+    def fused_norms(self, ranks: int, fp8: bool) -> dict[str, Json]:
+        """The lines that set Weft's fused norm beside FlashInfer's, by shape, such as "8 x 4096"."""
+        return {
+            line["what"].split(":")[1].replace("x", " x "): line
+            for line in self.benchmarks(ranks, "all_reduce_norm", "engines")
+            if line["variant"] and line["ratio"] and line["ratio"] > 0
+            if line["what"].startswith("bfloat16:") and line["what"].endswith(":fp8") == fp8
+        }
 
     def on_one_gpu(self, ranks: int) -> bool:
         runs = [run for run in self.runs("cuda") if len(run["ranks"]) == ranks]

@@ -20,10 +20,16 @@ FULL_RANGE = "-b 1K -e 256M -f 4 -G 1"
 # An odd count stays odd only under an odd factor, so these sweeps have sizes, and a neighbour, of their own.
 ODD_STEPS = "-e 256M -f 5 -G 1"
 
+# The inference engines' kernels, and the shapes of the fused norm that are timed beside them.
+ENGINES_LIBRARY = "weft-perf-flashinfer.so"
+NORM_ROWS, NORM_HIDDEN = ("1", "8", "32", "128", "512"), ("4096", "8192")
+NORM_SHAPES = f"--rows {','.join(NORM_ROWS)} --hidden {','.join(NORM_HIDDEN)} --fp8"
+
 # A sweep is one weft-perf process for each rank count. weft-perf rounds a block for each rank to 16 bytes, so
 # only the collectives without such blocks can have odd counts.
 SWEEPS = {
     "graphs": f"{EVERY},gate,all_reduce_norm {FULL_RANGE} --rows 1,8,32",
+    "engines": f"all_reduce,all_reduce_norm -b 8K -e 4M -f 2 -G 1 {NORM_SHAPES}",
     "eager": "all_reduce -b 1K -e 64K -f 4",
     "windows": f"all_reduce {FULL_RANGE} -R 2",
     "aligned": f"{EVERY} -b 1024 {ODD_STEPS}",
@@ -38,7 +44,10 @@ SUITES = {
     "alignment": ("aligned", "offset", "odd"),
     "floors": (),
     "host": ("host",),
+    "engines": ("engines",),
 }
+DEFAULT_SUITES = [suite for suite in SUITES if suite != "engines"]  # which needs a download
+TESTS = (*COLLECTIVES, "gate", "all_reduce_norm")
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Machine:
 @dataclass(frozen=True)
 class Request:
     suites: Sequence[str]
+    tests: Sequence[str]
     ranks: Sequence[int]
     programs: Path
     out: Path
@@ -101,8 +111,13 @@ def mpirun(ranks: int, binding: str, under_mps: bool = False) -> list[str]:
     return ["mpirun", "--oversubscribe", "--bind-to", binding, "-np", str(ranks), *guard]
 
 
+def tests_in(request: Request, sweep: str) -> list[str]:
+    return [test for test in SWEEPS[sweep].split()[0].split(",") if test in request.tests]
+
+
 def perf_command(request: Request, sweep: str, ranks: int, options: Sequence[str]) -> list[str]:
-    perf = [str(request.programs / "weft-perf"), *SWEEPS[sweep].split(), "--samples", "3", *options]
+    tests, flags = ",".join(tests_in(request, sweep)), SWEEPS[sweep].split()[1:]
+    perf = [str(request.programs / "weft-perf"), tests, *flags, "--samples", "3", *options]
     return [*perf, *request.perf_options, "--json", str(request.out / f"{sweep}-{ranks}.json")]
 
 
@@ -123,7 +138,13 @@ def gpu_run(request: Request, machine: Machine, sweep: str, ranks: int) -> Run:
         return Run(name, why_skipped="processes that share a GPU need MPS")
     options = ["--memory", "cuda", "-d", "bfloat16"]
     settings = dict.fromkeys(("WEFT_MAX_CTAS", "NCCL_MAX_CTAS"), str(block_cap(ranks)))
-    if request.nccl and sweep not in SUITES["alignment"]:
+    if sweep == "engines":
+        if ranks not in (2, 4, 8):
+            return Run(name, why_skipped="the engines' kernels take 2, 4 or 8 ranks")
+        options += ["--against", f"flashinfer:{request.programs / ENGINES_LIBRARY}"]
+        # FlashInfer is written to fill a GPU that it has to itself, so a cap would flatter Weft there.
+        settings = settings if shares else {}
+    elif request.nccl and sweep not in SUITES["alignment"]:
         options += ["--against", str(request.nccl)]
         settings |= NCCL_ON_A_SHARED_GPU if shares else {}
     command = mpirun(ranks, "none", shares) + perf_command(request, sweep, ranks, options)
@@ -146,6 +167,8 @@ def plan(request: Request, machine: Machine) -> Iterator[Run]:
             yield from (floors_run(request, machine, what) for what in ("sums", "launch"))
         for ranks in request.ranks:
             for sweep in SUITES[suite]:
+                if not tests_in(request, sweep):
+                    continue
                 if suite == "host":
                     yield host_run(request, machine, ranks)
                 else:

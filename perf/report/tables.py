@@ -6,9 +6,9 @@ from statistics import geometric_mean
 
 from .files import Json
 from .other_runs import run_section
-from .results import Results, out_of_place, provenance
+from .results import OUT_OF_PLACE, Results, out_of_place, provenance
 from .runs import COLLECTIVES, HOST_COLLECTIVES
-from .targets import over_aligned, targets_section
+from .targets import NORM_CASES, over_aligned, targets_section
 from .text import MIB, markdown, number_text, size_text, table, times_text
 
 Cells = dict[str, str]  # one column, by the name of the row
@@ -90,6 +90,35 @@ def norm_cells(results: Results, ranks: int) -> Cells:
     return cells
 
 
+def engine_cell(time: float, other: float, variant: str | None) -> str:
+    return f"{times_text(time, other)}, {markdown(variant or 'unnamed')}"
+
+
+def engine_all_reduce_cells(results: Results, ranks: int) -> Cells:
+    pairs = {
+        line["bytes"]: line[OUT_OF_PLACE] for line in results.lines("engines", ranks, "all_reduce", None)
+    }
+    return {
+        size_text(size): engine_cell(weft["time_us"], peer["time_us"], peer["variant"])
+        for size, pair in pairs.items()
+        if (weft := pair["weft"]) and (peer := pair["peer"])
+    }
+
+
+def engine_norm_cells(results: Results, fp8: bool, ranks: int) -> Cells:
+    return {
+        markdown(shape): engine_cell(line["time_us"], line["baseline_us"], line["variant"])
+        for shape, line in results.fused_norms(ranks, fp8).items()
+    }
+
+
+def engine_mean_cells(results: Results, ranks: int) -> Cells:
+    ratios = {"allreduce": list(results.over_peer("engines", ranks).values())}
+    for fp8, name in NORM_CASES.items():
+        ratios[name] = [line["ratio"] for line in results.fused_norms(ranks, fp8).values()]
+    return {name: f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for name, r in ratios.items() if r}
+
+
 def sharing(results: Results) -> str:
     counts = sorted({len(run["ranks"]) for run in results.runs("cuda")})
     if all(results.on_one_gpu(ranks) for ranks in counts):
@@ -123,6 +152,19 @@ def gpu_section(results: Results) -> Iterator[str]:
     yield from show(title, "rows x hidden", partial(norm_cells, results))
 
 
+def engines_section(results: Results) -> Iterator[str]:
+    if not results.ranks("engines"):
+        return
+    show = partial(by_ranks, results)
+    yield "### Beside the engines' kernels"
+    yield "Each time is beside the fastest of FlashInfer's and vLLM's kernels at that shape, which is named."
+    yield from show("Allreduce:", "size", partial(engine_all_reduce_cells, results))
+    for fp8, name in NORM_CASES.items():
+        yield from show(f"The {name}:", "rows x hidden", partial(engine_norm_cells, results, fp8))
+    title = "The geometric mean of the ratio, and its worst:"
+    yield from show(title, "call", partial(engine_mean_cells, results))
+
+
 def host_section(results: Results) -> Iterator[str]:
     if not results.runs("host"):
         return
@@ -148,7 +190,7 @@ def problems_section(results: Results) -> Iterator[str]:
 def report(results: Results) -> str:
     legend = "Times are microseconds a call, out of place unless stated. "
     legend += "Beside another library they read Weft / other, and a ratio above 1 means that Weft is faster."
-    sections = (gpu_section, host_section, targets_section) if results.sweeps else ()
+    sections = (gpu_section, engines_section, host_section, targets_section) if results.sweeps else ()
     blocks = [block for section in sections for block in section(results)]
     for name, run in results.other_runs.items():
         blocks += run_section(name, run)

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from .results import Ratios, Results, Times, out_of_place, speedups
-from .runs import COLLECTIVES
+from .runs import COLLECTIVES, NORM_HIDDEN, NORM_ROWS
 from .text import KIB, MIB, size_text, table
 
 Span = tuple[int, int]
 SMALL: Span = (KIB, 64 * KIB)
+DECODE: Span = (8 * KIB, 4 * MIB)
 LARGE: Span = (256 * KIB, 256 * MIB)
 LARGEST: Span = (16 * MIB, 256 * MIB)
 EVERY_SIZE: Span = (KIB, 256 * MIB)
 ODD_SIZES: Span = (KIB, 5**7 * KIB)
 HOST_ALL_REDUCE: Span = (4, 64 * MIB)
 HOST_ALL_GATHER: Span = (64, 64 * MIB)  # the first size that has an element for each of 8 ranks
+
+NORM_CASES = {False: "fused norm", True: "fused norm with fp8 output"}
+MOST_GPU_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,27 @@ def either(first: Verdict | None, second: Verdict | None) -> Verdict | None:
     return Verdict(f"{first.figure}, {second.figure}", first.met or second.met, first.whole and second.whole)
 
 
+def engines_allreduce(results: Results, ranks: int) -> Iterator[Check]:
+    case, ratios = "allreduce, 8 KiB to 4 MiB", results.over_peer("engines", ranks)
+    yield case, "slower than FlashInfer or vLLM at no size", at_least(1, ratios, DECODE)
+    yield case, "1.15x the better of them in geometric mean", mean_at_least(1.15, ratios, DECODE)
+
+
+def engines_norm(results: Results, ranks: int) -> Iterator[Check]:
+    shapes = [f"{rows} x {hidden}" for hidden in NORM_HIDDEN for rows in NORM_ROWS]
+    for fp8, case in NORM_CASES.items():
+        lines = results.fused_norms(ranks, fp8)
+        ratios = {shape: lines[shape]["ratio"] for shape in shapes if shape in lines}
+        everywhere = on_average = None
+        if ratios:
+            worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
+            whole = len(ratios) == len(shapes)
+            everywhere = Verdict(f"{ratios[worst]:.2f}x at {worst}", ratios[worst] >= 1.1, whole)
+            on_average = Verdict(f"{mean:.2f}x", mean >= 1.3, whole)
+        yield case, "1.1x FlashInfer at every shape", everywhere
+        yield case, "1.3x FlashInfer in geometric mean", on_average
+
+
 def small_allreduce(results: Results, ranks: int) -> Iterator[Check]:
     case, weft = "allreduce, 1 to 64 KiB", results.times("graphs", ranks, "weft")
     over_nccl = at_least(2.5 if ranks == 2 else 3.5, results.over_peer("graphs", ranks), SMALL)
@@ -92,6 +117,11 @@ def large_allreduce(results: Results, ranks: int) -> Iterator[Check]:
     case, ratios = "allreduce, 256 KiB to 256 MiB", results.over_peer("graphs", ranks)
     yield case, "1.7x NCCL in geometric mean", mean_at_least(1.7, ratios, LARGE)
     yield case, "1.2x at every size", at_least(1.2, ratios, LARGE)
+
+    case = "allreduce, 16 to 256 MiB"
+    over_bare = speedups(results.times("graphs", ranks, "weft"), results.bare_sums(ranks))
+    yield case, "within 1.15x of the bare two-shot", within(1.15, over_bare, LARGEST)
+    yield case, "1.5x NCCL at every size", at_least(1.5, ratios, LARGEST)
 
 
 def windows(results: Results, ranks: int) -> Iterator[Check]:
@@ -121,7 +151,7 @@ def over_aligned(results: Results, sweep: str, ranks: int, collective: str) -> R
 
 
 def alignment(results: Results, ranks: int) -> Iterator[Check]:
-    for sweep, case in (("odd", "odd counts"), ("offset", "unaligned pointers")):
+    for sweep, case in (("odd", "odd counts"), ("offset", "pointers offset by 2 bytes")):
         worst: Ratios = {}
         for collective in COLLECTIVES:
             for size, ratio in over_aligned(results, sweep, ranks, collective).items():
@@ -131,26 +161,40 @@ def alignment(results: Results, ranks: int) -> Iterator[Check]:
 
 def init(results: Results, ranks: int) -> Iterator[Check]:
     run = results.run("graphs", ranks)
-    for key, goal, what in (("init_ms", 0.25, "time"), ("init_gpu_bytes", 0.1, "GPU memory")):
-        verdict = None
-        if run.get("peer") and run["peer"][key] > 0:
-            share = run["weft"][key] / run["peer"][key]
-            verdict = Verdict(f"{share:.1%}", share <= goal)
-        yield "init and first call", f"{goal:.0%} of NCCL's {what}", verdict
+    time = memory = None
+    if run.get("peer") and run["peer"]["init_ms"] > 0:
+        share = run["weft"]["init_ms"] / run["peer"]["init_ms"]
+        time = Verdict(f"{share:.1%}", share <= 0.25)
+    if run:
+        used = run["weft"]["init_gpu_bytes"]
+        memory = Verdict(f"{used / MIB:.1f} MiB", used <= MOST_GPU_BYTES)
+    yield "init and first call", "25% of NCCL's time", time
+    yield "init and first call", f"at most {size_text(MOST_GPU_BYTES)} of GPU memory a rank", memory
 
 
 def host(results: Results, ranks: int) -> Iterator[Check]:
-    for collective, goal, span in (("all_reduce", 2, HOST_ALL_REDUCE), ("all_gather", 1.5, HOST_ALL_GATHER)):
+    goals = (("all_reduce", 2, 1.2, HOST_ALL_REDUCE), ("all_gather", 1.5, 1, HOST_ALL_GATHER))
+    for collective, goal, least, span in goals:
         case, ratios = f"host `{collective}`", results.over_peer("host", ranks, collective)
         yield case, f"{goal}x Open MPI in geometric mean", mean_at_least(goal, ratios, span)
-        yield case, "slower at no size", at_least(1, ratios, span)
+        yield case, f"{least}x at every size", at_least(least, ratios, span)
     bf16, fp32 = (results.times("host", ranks, "weft", datatype=name) for name in ("bfloat16", "float"))
     per_byte = mean_at_least(1, speedups(bf16, fp32), HOST_ALL_REDUCE)
     yield "host `all_reduce` in bf16", "as fast as fp32, in geometric mean", per_byte
 
 
 def checks(results: Results, ranks: int) -> list[Check]:
-    groups = (small_allreduce, large_allreduce, windows, other_collectives, alignment, init, host)
+    groups = (
+        engines_allreduce,
+        engines_norm,
+        small_allreduce,
+        large_allreduce,
+        windows,
+        other_collectives,
+        alignment,
+        init,
+        host,
+    )
     return [check for group in groups for check in group(results, ranks)]
 
 

@@ -14,6 +14,7 @@ from typing import Any
 DEVICE = "SYNTHETIC GPU"
 PEER_FACTOR, IN_PLACE_FACTOR, WINDOWS_FACTOR, OFFSET_FACTOR, BARE_FACTOR = 3, 1.1, 0.5, 2, 0.8
 LAUNCH_TIME = 4
+ENGINE_FACTOR, ENGINE_FP8_FACTOR = 1.2, 1.4
 
 Json = dict[str, Any]
 
@@ -55,9 +56,25 @@ def result(words: list[str], collective: str, size: int, time: float) -> Json:
     }
 
 
-def benchmark(name: str, what: str, baseline: str, ratio: int) -> Json:
+def benchmark(name: str, what: str, baseline: str, ratio: float) -> Json:
     line = {"benchmark": name, "what": what, "baseline": baseline}
     return line | {"time_us": 100, "baseline_us": 100 * ratio, "ratio": ratio}
+
+
+def beside_engines(run: Json, words: list[str]) -> None:
+    """Replaces NCCL. The engines' kernels run out of place only, and their norm wins at one shape."""
+    run["peer"]["name"] = "FlashInfer"
+    for line in run["results"]:
+        time = ENGINE_FACTOR * line["out_of_place"]["weft"]["time_us"]
+        line["out_of_place"]["peer"] = measurement(line["bytes"], time) | {"variant": "vLLM two-shot"}
+        line["in_place"]["peer"] = None
+    for hidden in option(words, "--hidden").split(","):
+        for rows in option(words, "--rows").split(","):
+            plain = 0.9 if (rows, hidden) == ("32", "8192") else ENGINE_FACTOR
+            for suffix, ratio in (("", plain), (":fp8", ENGINE_FP8_FACTOR)):
+                what = f"bfloat16:{rows}x{hidden}{suffix}"
+                line = benchmark("all_reduce_norm", what, "FlashInfer's fused norm", ratio)
+                run["benchmarks"].append(line | {"variant": "FlashInfer one-shot"})
 
 
 def perf(ranks: int, words: list[str]) -> Json:
@@ -69,7 +86,7 @@ def perf(ranks: int, words: list[str]) -> Json:
     ]
     collectives = [name for name in tests if name not in ("gate", "all_reduce_norm")]
     peer = {"name": "NCCL", "version": "0.0-synthetic", "init_ms": 1000, "init_gpu_bytes": 100 << 20}
-    return {
+    run = {
         "format": "weft-perf",
         "version": 1,
         "date": "1970-01-01T00:00:00Z",
@@ -81,6 +98,9 @@ def perf(ranks: int, words: list[str]) -> Json:
         "benchmarks": [line for line in benchmarks if line["benchmark"] in tests],
         "summary": {"wrong": int(os.environ.get("MOCK_WRONG", "0"))},
     }
+    if option(words, "--against").startswith("flashinfer:"):
+        beside_engines(run, words)
+    return run
 
 
 def floors(what: str) -> Json:

@@ -30,6 +30,7 @@ MOCKS = {
     "weft-perf": f'eval "$MOCK_FAULT"; exec {SYNTHETIC} "$RANKS" weft-perf "$@"',
     "weft-floors": f'exec {SYNTHETIC} 1 weft-floors "$@"',
     "libnccl.so.2": "",
+    "weft-perf-flashinfer.so": "",
 }
 
 
@@ -95,7 +96,7 @@ def test_host(folder: Path) -> None:
 
 
 def test_gpu(folder: Path) -> None:
-    suites = ["graphs", "eager", "windows", "alignment", "floors"]
+    suites = ["graphs", "eager", "windows", "alignment", "floors", "engines"]
     tables = run([*mock_machine(folder, gpus=1), *suites, "--ranks", "2,8"]).stdout
     assert_has(
         tables,
@@ -107,8 +108,16 @@ def test_gpu(folder: Path) -> None:
         "| 8 x 4096 | 100 (2.00x, 5.00x) |",
         "| 1.7x NCCL in geometric mean | 2.73x: met | 2.73x: met |",
         "| 25% of NCCL's time | 10.0%: met |",
-        "| 10% of NCCL's GPU memory | 20.0%: **missed** |",
-        "| host `all_reduce` | slower at no size | not measured |",
+        "| at most 64 MiB of GPU memory a rank | 20.0 MiB: met |",
+        "| host `all_reduce` | 1.2x at every size | not measured |",
+        "| 8 KiB | 2.02 / 2.42 (1.20x), vLLM two-shot | 8.07 / 9.68 (1.20x), vLLM two-shot |",
+        "| 8 x 4096 | 100 / 120 (1.20x), FlashInfer one-shot |",
+        "| 512 x 8192 | 100 / 140 (1.40x), FlashInfer one-shot |",
+        "| fused norm | 1.17x (0.90x) |",
+        "| fused norm | 1.1x FlashInfer at every shape | 0.90x at 32 x 8192: **missed** |",
+        "| fused norm | 1.3x FlashInfer in geometric mean | 1.17x: **missed** |",
+        "| fused norm with fp8 output | 1.1x FlashInfer at every shape | 1.40x at 1 x 4096: met |",
+        "| fused norm with fp8 output | 1.3x FlashInfer in geometric mean | 1.40x: met |",
     )
     verdicts = {
         "3.5x at more": ("2.73x", "met", "**missed**"),
@@ -117,13 +126,24 @@ def test_gpu(folder: Path) -> None:
         "an empty launch": ("2.73x", "met", "met"),
         "better mode": ("2.73x", "met", "met"),
         "odd counts": ("1.00x", "met", "met"),
-        "unaligned pointers": ("2.00x", "**missed**", "**missed**"),
+        "or vLLM at no size": ("1.20x", "met", "met"),
+        "better of them in geometric mean": ("1.20x", "met", "met"),
+        "1.15x of the bare two-shot": ("1.25x", "**missed**", "**missed**"),
+        "1.5x NCCL at every size": ("2.73x", "met", "met"),
+        "pointers offset by 2 bytes": ("2.00x", "**missed**", "**missed**"),
     }
     for target, (figure, *words) in verdicts.items():
         cells = next(row for row in tables.splitlines() if f"{target} |" in row).split(" | ")[2:]
         for cell, word in zip(cells, words, strict=True):
             assert cell.startswith(figure) and cell.rstrip(" |").endswith(f": {word}"), (target, cell)
-    names = ("Weft", "NCCL", "Weft, windows", "NCCL, windows", "bare kernels, fp32")
+    names = (
+        "Weft",
+        "NCCL",
+        "Weft, windows",
+        "NCCL, windows",
+        "best of FlashInfer and vLLM",
+        "bare kernels, fp32",
+    )
     assert curves(folder / "out/gpu-all_reduce.svg") == dict.fromkeys(names, 10)
     assert curves(folder / "out/eager-all_reduce.svg") == {"Weft": 4, "NCCL": 4, "an empty launch": 4}
 
@@ -155,6 +175,14 @@ def test_failures(folder: Path) -> None:
 def test_options(folder: Path) -> None:
     command = mock_machine(folder, gpus=4)
     lines = run([*command, "--dry-run"]).stdout.splitlines()
+    assert not any("flashinfer" in line for line in lines), "only the engines suite may need the download"
+    two, three, eight = run([*command, "engines", "--ranks", "2,3,8", "--dry-run"]).stdout.splitlines()
+    assert_has(three, "skipped: the engines' kernels take 2, 4 or 8 ranks")
+    assert_has(eight, "WEFT_MAX_CTAS=16", f"--against flashinfer:{folder}/weft-perf-flashinfer.so")
+    assert "MAX_CTAS" not in two and "libnccl" not in two
+    only = run([*command, "graphs", "eager", "--only", "gate,broadcast", "--ranks", "2", "--dry-run"]).stdout
+    assert " broadcast,gate -b" in only and "eager" not in only
+    lines.append(two)
     commands = {Path(line.split()[-1]).stem: line for line in lines if "--json" in line}
     assert_has(
         commands["graphs-8"], "WEFT_MAX_CTAS=16 NCCL_MAX_CTAS=16 NCCL_MULTI_RANK_GPU_ENABLE=1", "with-mps"
@@ -163,7 +191,7 @@ def test_options(folder: Path) -> None:
     assert_has(commands["graphs-4"], "WEFT_MAX_CTAS=32 NCCL_MAX_CTAS=32 timeout", "--against")
 
     # The real weft-perf takes each command line, once it is moved to the CPU and made small.
-    for sweep in ("graphs", "eager", "windows", "aligned", "offset", "odd"):
+    for sweep in ("graphs", "engines", "eager", "windows", "aligned", "offset", "odd"):
         flags = (
             commands[f"{sweep}-2"]
             .partition("/weft-perf ")[2]
@@ -171,16 +199,22 @@ def test_options(folder: Path) -> None:
             .partition(" --against")[0]
         )
         report, _ = measure(
-            f"{flags} --memory host -G 0 -e 32K --samples 1 --rows 1 -t 2".replace(",gate", "")
+            f"{flags} --memory host -G 0 -e 32K --samples 1 --rows 1 -t 2".replace(",gate", "").replace(
+                " --fp8", ""
+            )
         )
         assert all(line["count"] % 2 == (sweep == "odd") for line in report["results"])
 
+    (folder / "bare").mkdir()
+    (folder / "bare/weft-perf").touch()
     complaints = {
         "grafs": "unknown suite",
         "--ranks 1": "2 ranks or more",
         "--ranks 2,x": "not a whole number",
         f"--nccl {folder}/none": "there is no",
         f"--bin {HERE}": "no weft-perf",
+        "--only allreduce": "unknown test",
+        f"engines --bin {folder}/bare": "scripts/build-flashinfer makes it",
     }
     for flags, complaint in complaints.items():
         assert_has(run([*command, *flags.split()], USAGE).stderr, complaint)
