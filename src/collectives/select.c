@@ -95,6 +95,11 @@ static bool is_worth_zero_copy(const struct weft_layout *layout, enum weft_fabri
   if (layout->nislands > 1 || layout->nranks == 1 ||
       (fabric != WEFT_CPU_MEMORY && layout->nranks > WEFT_WARP))
     return false;
+  /* Between GPUs zero-copy crosses the link six times, and packets once or twice. */
+  struct weft_linked_gpus gpus;
+  if (call->plan.packets && weft_has_link_rules(&gpus, fabric, layout) &&
+      call->bytes <= weft_packets_beat_zero_copy(gpus, call->kind))
+    return false;
   /* Narrow packets are faster than two barriers. A PreMulSum's scalars and the norm in parts need the staged
    * path. */
   return call->bytes >= LEAST_BYTES && !call->plan.narrow && call->op != WEFT_PREMUL_SUM &&

@@ -127,6 +127,25 @@ Test(link_rules, zero_copy_starts_later_on_longer_links_and_sooner_on_few_lanes)
   cr_expect_lt(weft_packets_beat_zero_copy(few, WEFT_ALL_REDUCE), limit);
 }
 
+static bool offers_zero_copy(const struct weft_layout *layout, uint64_t bytes) {
+  struct weft_call call = {
+      .bytes = bytes, .plan = plan_of(layout, WEFT_ALL_REDUCE, bytes), .kind = WEFT_ALL_REDUCE};
+  struct weft_zero_copy_plan plan;
+  return weft_select_zero_copy(&plan, layout, WEFT_NVLINK, &call);
+}
+
+static void check_zero_copy(const struct weft_layout *layout) {
+  cr_expect_not(offers_zero_copy(layout, MIB), HOST, OF(layout));
+  cr_expect(offers_zero_copy(layout, 8 * MIB), HOST, OF(layout));
+}
+
+Test(link_rules, zero_copy_takes_over_where_it_beats_packets) {
+  on_every_host(check_zero_copy);
+  struct weft_layout few_lanes = nvlink_host(H100, 8, 4);
+  cr_expect(plan_of(&few_lanes, WEFT_ALL_REDUCE, 256 * KIB).packets &&
+            offers_zero_copy(&few_lanes, 256 * KIB));
+}
+
 Test(link_rules, fewer_lanes_than_the_link_needs_are_all_used) {
   for (int lanes = 1; lanes <= 16; lanes *= 2) {
     struct weft_layout layout = nvlink_host(B200, 8, lanes);
