@@ -5,7 +5,8 @@
 
 #include "collectives/plan.h"
 
-/* Rates are in GB/s, which is bytes a nanosecond. The costs were measured with all ranks on one H100. */
+/* Rates are in GB/s, which is bytes a nanosecond. The costs are for one H100. The staged and the zero-copy
+ * rate are estimates; the others come from bare kernels. After a change, run `scripts/model --write`. */
 enum {
   /* What one lane sends to its peers in an allreduce. */
   WEFT_PACKET_LANE_RATE = 12,
