@@ -353,6 +353,10 @@ typedef struct {
 weftResult_t weftCommGetCounters(weftComm_t comm, weftCounter_t *counters, size_t capacity, size_t *count);
 weftResult_t weftCommGetRecentCalls(weftComm_t comm, weftRecentCall_t *calls, size_t capacity, size_t *count);
 
+/* How many of this rank's collectives have run zero-copy, on the callers' own buffers. It is asked like the
+ * two above. */
+weftResult_t weftCommGetZeroCopyCalls(weftComm_t comm, uint64_t *calls);
+
 /* ---- Memory ---- */
 
 /* Memory that peers can map, of the default kind (see weftMemoryDefault), on the current device.
@@ -360,7 +364,12 @@ weftResult_t weftCommGetRecentCalls(weftComm_t comm, weftRecentCall_t *calls, si
 weftResult_t weftMemAlloc(void **ptr, size_t size);
 weftResult_t weftMemFree(void *ptr);
 
-/* Local and optional: calls take any buffer, and run the same on a registered one. */
+/* Local and optional, and neither waits: calls take any buffer, and give the same bits on a registered one.
+ * In the background, the peers on this host map the allocation that holds the buffer. From then on a large
+ * allreduce, reduce-scatter or allgather is zero-copy if every rank's buffers are shared. That works for
+ * weftMemAlloc's and cudaMalloc's memory and for exportable cuMemCreate allocations; calls on other memory
+ * stay staged. A captured call shares its buffers without being asked. Deregister before freeing the buffer,
+ * whose memory comes back once the peers have unmapped it, a moment later. See docs/zero-copy.md. */
 weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **handle);
 weftResult_t weftCommDeregister(weftComm_t comm, void *handle);
 

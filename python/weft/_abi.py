@@ -191,6 +191,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weftCommDumpState": (_comm, c_char_p, c_size_t),
     "weftCommGetCounters": (_comm, POINTER(weftCounter_t), c_size_t, POINTER(c_size_t)),
     "weftCommGetRecentCalls": (_comm, POINTER(weftRecentCall_t), c_size_t, POINTER(c_size_t)),
+    "weftCommGetZeroCopyCalls": (_comm, POINTER(c_uint64)),
     "weftMemAlloc": (_made, c_size_t),
     "weftMemFree": (_buffer,),
     "weftRedOpCreatePreMulSum": (POINTER(_op), _buffer, _type, c_int, _comm),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _abi
 from ._buffers import device_name
 from ._collectives import Collectives
-from ._counters import Counter, RecentCall, read_counters, read_recent_calls
+from ._counters import Counter, RecentCall, read_counters, read_recent_calls, read_zero_copy_calls
 from ._errors import InvalidArgument, InvalidUsage, check
 from ._group import refuse_in_group
 from ._handle import Handle
@@ -233,6 +233,10 @@ class Communicator(Collectives, Closing):
     def recent_calls(self) -> list[RecentCall]:
         """This rank's last calls, the newest first."""
         return read_recent_calls(self._handle)
+
+    def zero_copy_calls(self) -> int:
+        """How many of this rank's collectives have run on the callers' own buffers, with no staging."""
+        return read_zero_copy_calls(self._handle)
 
     def waited_seconds(self) -> list[float]:
         """By rank: how long this rank's collectives, sends and receives have waited for it."""

@@ -1,6 +1,6 @@
 """What a communicator counts of its calls."""
 
-from ctypes import c_size_t
+from ctypes import c_size_t, c_uint64
 from typing import NamedTuple
 
 from . import _abi
@@ -32,6 +32,12 @@ def read_counters(handle: Handle) -> list[Counter]:
         Counter(each.function.decode(), each.maxBytes, each.calls, each.bytes, each.nanoseconds / 1e9)
         for each in found[: count.value]
     ]
+
+
+def read_zero_copy_calls(handle: Handle) -> int:
+    calls = c_uint64()
+    handle.ask(lib.weftCommGetZeroCopyCalls, calls)
+    return calls.value
 
 
 def read_recent_calls(handle: Handle) -> list[RecentCall]:

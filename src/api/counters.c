@@ -64,6 +64,19 @@ weftResult_t weftCommGetCounters(weftComm_t comm, weftCounter_t *counters, size_
                          query(comm, list_counters, (struct listing){counters, capacity, 0}, count));
 }
 
+static void count_zero_copy(const struct weftComm *comm, const struct weft_snapshot *snapshot,
+                            struct listing *listing) {
+  (void)comm;
+  *(uint64_t *)listing->items = snapshot->counters.zero_copy_calls;
+}
+
+weftResult_t weftCommGetZeroCopyCalls(weftComm_t comm, uint64_t *calls) {
+  weftResult_t result = weft_check_pointer(calls, "calls");
+  if (!result)
+    result = query(comm, count_zero_copy, (struct listing){calls, 1, 0}, &(size_t){0});
+  return weft_api_result(__func__, result);
+}
+
 static void list_calls(const struct weftComm *comm, const struct weft_snapshot *snapshot,
                        struct listing *listing) {
   for (unsigned age = 0; age <= WEFT_RECENT_CALLS && listing->count < WEFT_RECENT_CALLS; age++) {

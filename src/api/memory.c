@@ -27,6 +27,19 @@ weftResult_t weftMemFree(void *ptr) {
   return weft_api_result(__func__, weft_fail(weftInvalidArgument, "ptr (%p) is not from weftMemAlloc", ptr));
 }
 
+struct range {
+  const void *buffer;
+  size_t bytes;
+  struct weft_registration *registration;
+};
+
+static weftResult_t share(weftComm_t comm, void *argument) {
+  const struct range *range = argument;
+  range->registration->region = weft_sharing_register(comm->sharing, range->buffer, range->bytes);
+  return weftSuccess;
+}
+
+/* Over PCIe, loads from a peer are slower than the staged path. */
 weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **handle) {
   weftResult_t result = weft_comm_check(comm);
   if (!result)
@@ -35,6 +48,8 @@ weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **h
     result = weft_check_pointer(buff, "buff");
   if (!result && !(*handle = weft_comm_register(comm, NULL)))
     result = weftSystemError;
+  if (!result && comm->settings.local_register && comm->members.layout.peer_loads)
+    weft_comm_within(comm, share, &(struct range){buff, size, *handle});
   return weft_api_result(__func__, result);
 }
 
@@ -50,7 +65,9 @@ weftResult_t weftCommDeregister(weftComm_t comm, void *handle) {
   if (found)
     *link = found->next;
   pthread_mutex_unlock(&comm->life.lock);
-  if (!found)
+  if (found)
+    weft_sharing_deregister(comm->sharing, found->region);
+  else
     result = weft_fail(weftInvalidArgument, "handle (%p) is not registered with this communicator", handle);
   free(found);
   return weft_api_result(__func__, result);

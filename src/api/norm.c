@@ -4,6 +4,7 @@
 #include "comm/checks.h"
 #include "comm/group.h"
 #include "comm/request.h"
+#include "rma/zero_copy.h"
 
 static weftResult_t check_shape(size_t rows, size_t hidden, weftDataType_t type, float epsilon) {
   if (type != weftFloat16 && type != weftBfloat16 && type != weftFloat32)
@@ -145,6 +146,7 @@ static weftResult_t all_reduce_norm(const struct norm_request *request, const we
                                  request->rows * request->hidden, request->type, stream, &task);
   if (!result) {
     weft_attach_norm(&task.call, norm_of(request, norm), comm->members.nranks);
+    task.find_zero_copy = weft_take_zero_copy;
     result = check_buffers(&task.call, request->hidden);
   }
   if (!result && task.call.norm.variant)

@@ -24,6 +24,8 @@
   X(cuMemSetAccess)                                                                                          \
   X(cuMemExportToShareableHandle)                                                                            \
   X(cuMemImportFromShareableHandle)                                                                          \
+  X(cuPointerGetAttribute)                                                                                   \
+  X(cuPointerGetAttributes)                                                                                  \
   X(cuMemGetAddressRange)                                                                                    \
   X(cuMemRetainAllocationHandle)                                                                             \
   X(cuMemGetHandleForAddressRange)

@@ -33,6 +33,8 @@ struct weft_settings {
   unsigned transports;                    /* WEFT_TRANSPORTS, as WEFT_CHANNEL_BITs */
   int max_ctas;                           /* WEFT_MAX_CTAS, NCCL_MAX_CTAS; 0 for auto */
   bool max_ctas_from_nccl;                /* then it can only lower the automatic limits */
+  bool graph_register;                    /* WEFT_GRAPH_REGISTER, NCCL_GRAPH_REGISTER */
+  bool local_register;                    /* WEFT_LOCAL_REGISTER, NCCL_LOCAL_REGISTER */
   uint64_t staging_bytes;                 /* WEFT_STAGING; 0 for the default budget */
   char tuning_file[WEFT_SETTING_BYTES];   /* WEFT_TUNING_FILE */
   char id[WEFT_SETTING_BYTES];            /* WEFT_ID, NCCL_COMM_ID */

@@ -8,6 +8,7 @@
 #include "base/settings.h"
 
 struct weft_boot;
+struct weft_contact;
 
 /* Called on the control thread once the rank has joined; it serves all communicators, so none may block. Any
  * may be NULL. */
@@ -24,6 +25,8 @@ struct weft_boot_events {
   void (*died)(void *context, int peer, const char *message);
   /* A peer called weft_boot_send_note. */
   void (*noted)(void *context, int peer, const uint8_t *bytes, size_t length);
+  /* A peer called weft_local_dial. This takes `socket`. */
+  void (*dialled)(void *context, int peer, int socket);
 };
 
 /* Makes an id, and hosts its rendezvous on the control thread. If `settings->id` is set, returns that address
@@ -69,6 +72,9 @@ weftResult_t weft_boot_connect(struct weft_boot *boot, const bool *wanted, int *
  * theirs. `fds[peer]` is -1 where none was wanted or the peer cannot be reached this way, which is no error.
  * An `fd` of -1 arrives as -1. Close with weft_fd_close. */
 weftResult_t weft_boot_swap_fds(struct weft_boot *boot, const bool *wanted, int fd, int *fds);
+
+/* Once the rank has joined: see local.h. */
+struct weft_contact weft_boot_contact(const struct weft_boot *boot, int peer);
 
 /* Tells every peer that this rank has failed, and why; they see "rank N: message". Only the first counts.
  * Never blocks, and may be called from an event. */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "bootstrap/local.h"
 #include "bootstrap/socket.h"
 
 #define CLOSE_WAIT_NS (400 * WEFT_NS_PER_MS) /* the most that a close waits for a peer that takes nothing */
@@ -46,14 +47,14 @@ void weft_control_tell_failure(struct weft_boot *boot, struct weft_link *link) {
 
 /* ---- Peers ---- */
 
-static weftResult_t add_arrival(struct weft_peer *peer, uint32_t round, int fd) {
+static weftResult_t add_arrival(struct weft_arrival **list, uint32_t round, int fd) {
   struct weft_arrival *arrival = weft_calloc(1, sizeof *arrival);
   if (!arrival) {
     weft_fd_close(&fd);
     return weftSystemError;
   }
-  *arrival = (struct weft_arrival){.next = peer->arrivals, .round = round, .fd = fd};
-  peer->arrivals = arrival;
+  *arrival = (struct weft_arrival){.next = *list, .round = round, .fd = fd};
+  *list = arrival;
   return weftSuccess;
 }
 
@@ -76,7 +77,7 @@ static weftResult_t hear_notice(struct weft_boot *boot, int rank, const struct w
   if (frame->kind == WEFT_FRAME_FAILURE)
     return hear_failure(boot, rank, frame);
   if (frame->kind == WEFT_FRAME_UNREACHABLE && frame->bytes == sizeof(uint32_t))
-    return add_arrival(peer, weft_get_u32(&in), -1);
+    return add_arrival(&peer->arrivals, weft_get_u32(&in), -1);
   if (frame->kind != WEFT_FRAME_GOODBYE || frame->bytes != sizeof(uint64_t))
     return malformed();
   peer->calls = weft_get_u64(&in);
@@ -119,7 +120,8 @@ static void lose_peer(struct weft_boot *boot, int rank, weftResult_t result) {
 
 static bool has_events(const struct weft_peer *peer) {
   return (peer->failure.code != weftSuccess && !peer->failure_reported) ||
-         (peer->left && !peer->leaving_reported) || peer->death_unreported || peer->notes.first;
+         (peer->left && !peer->leaving_reported) || peer->death_unreported || peer->notes.first ||
+         peer->dialled;
 }
 
 static void schedule_events(struct weft_boot *boot) {
@@ -181,12 +183,16 @@ static void on_accept(struct weft_service *service, int fd, const struct weft_ha
   bool may_dial = handshake->from > boot->rank && handshake->from < boot->nranks;
   weftResult_t result = weftSuccess;
   pthread_mutex_lock(&boot->lock);
-  if (may_dial && handshake->round > 0)
-    result = add_arrival(&boot->peers[handshake->from], handshake->round, fd);
-  else if (may_dial && !boot->peers[handshake->from].linked)
+  if (handshake->round == WEFT_ANY_TIME_ROUND && handshake->from < boot->nranks && boot->events.dialled) {
+    add_arrival(&boot->peers[handshake->from].dialled, handshake->round, fd); /* no call waits for it */
+    schedule_events(boot);
+  } else if (may_dial && handshake->round > 0) {
+    result = add_arrival(&boot->peers[handshake->from].arrivals, handshake->round, fd);
+  } else if (may_dial && !boot->peers[handshake->from].linked) {
     result = attach(boot, handshake->from, fd);
-  else
+  } else {
     weft_fd_close(&fd);
+  }
   wake_and_unlock(boot);
   if (result != weftSuccess)
     on_shortage(service, true);
@@ -275,8 +281,10 @@ static void report(struct weft_boot *boot, int rank) {
   bool left = peer->left && !peer->leaving_reported;
   bool died = peer->death_unreported;
   struct weft_frames notes = peer->notes;
+  struct weft_arrival *dialled = peer->dialled;
   if (!has_events(peer))
     return;
+  peer->dialled = NULL;
   peer->death_unreported = false;
   peer->notes = (struct weft_frames){0};
   peer->failure_reported |= failed;
@@ -291,6 +299,11 @@ static void report(struct weft_boot *boot, int rank) {
   for (struct weft_frame *note; (note = weft_frames_pop(&notes)); free(note))
     if (events->noted)
       events->noted(events->context, rank, note->data, note->bytes);
+  for (struct weft_arrival *next; dialled; dialled = next) {
+    next = dialled->next;
+    events->dialled(events->context, rank, dialled->fd);
+    free(dialled);
+  }
   pthread_mutex_lock(&boot->lock);
 }
 

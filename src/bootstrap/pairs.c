@@ -1,11 +1,10 @@
 /* Further connections between pairs of ranks: TCP ones for the caller, and Unix ones to pass descriptors. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "bootstrap/exchange.h"
-#include "bootstrap/socket.h"
+#include "bootstrap/local.h"
 #include "bootstrap/wait.h"
 
 struct call {
@@ -106,61 +105,6 @@ weftResult_t weft_boot_connect(struct weft_boot *boot, const bool *wanted, int *
   return end(&call, result, "a connection");
 }
 
-/* One byte that says whether a descriptor comes with it. */
-struct fd_message {
-  struct msghdr message;
-  struct iovec part;
-  uint8_t has_fd;
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static void init_message(struct fd_message *fd_message) {
-  memset(fd_message, 0, sizeof *fd_message);
-  fd_message->part = (struct iovec){&fd_message->has_fd, 1};
-  fd_message->message = (struct msghdr){.msg_iov = &fd_message->part,
-                                        .msg_iovlen = 1,
-                                        .msg_control = fd_message->control,
-                                        .msg_controllen = sizeof fd_message->control};
-}
-
-static weftResult_t send_fd(int socket, int fd) {
-  struct fd_message fd_message;
-  init_message(&fd_message);
-  fd_message.has_fd = fd >= 0;
-  struct cmsghdr *header = (struct cmsghdr *)fd_message.control;
-  *header =
-      (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  memcpy(CMSG_DATA(header), &fd, sizeof fd);
-  if (!fd_message.has_fd)
-    fd_message.message.msg_controllen = 0;
-  /* A peer that has gone shows on the receiving side. */
-  if (sendmsg(socket, &fd_message.message, MSG_NOSIGNAL) == 1 || errno == EPIPE || errno == ECONNRESET)
-    return weftSuccess;
-  if (errno == ETOOMANYREFS) /* descriptors in flight count against the same limit */
-    errno = EMFILE;
-  return weft_fail_open("pass a descriptor");
-}
-
-/* weftInProgress if the peer closed the socket instead. */
-static weftResult_t receive_fd(int socket, int *fd) {
-  struct fd_message fd_message;
-  init_message(&fd_message);
-  ssize_t received = recvmsg(socket, &fd_message.message, MSG_CMSG_CLOEXEC);
-  if (received < 0 && errno != ECONNRESET)
-    return weft_fail_open("receive a descriptor");
-  if (received != 1)
-    return weftInProgress;
-  const struct cmsghdr *header = CMSG_FIRSTHDR(&fd_message.message);
-  if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof *fd)) {
-    memcpy(fd, CMSG_DATA(header), sizeof *fd);
-    *fd = weft_fd_adopt(*fd);
-  } else if (fd_message.has_fd) { /* the kernel drops a descriptor for which we have no room */
-    errno = EMFILE;
-    return weft_fail_open("receive a descriptor");
-  }
-  return weftSuccess;
-}
-
 /* Leaves the socket, or -1 if there is no way to the peer, in call->fds[peer]. */
 static weftResult_t dial_locally(struct call *call, int peer) {
   struct weft_boot *boot = call->boot;
@@ -182,12 +126,12 @@ static weftResult_t dial_locally(struct call *call, int peer) {
 
 static weftResult_t swap_over(struct call *call, int peer, int socket, int fd) {
   struct weft_wait wait = wait_on(call, check_ranks);
-  weftResult_t result = send_fd(socket, fd);
+  weftResult_t result = weft_local_send(socket, NULL, 0, fd);
   if (result == weftSuccess)
     result = weft_wait_readable(&wait, socket);
   if (result != weftSuccess)
     return result;
-  result = receive_fd(socket, &call->fds[peer]);
+  result = weft_local_receive(socket, NULL, 0, &call->fds[peer]);
   return result == weftInProgress ? weft_wait(&wait) : result; /* the control connection will say why */
 }
 
@@ -214,4 +158,9 @@ weftResult_t weft_boot_swap_fds(struct weft_boot *boot, const bool *wanted, int 
     if (wanted[peer] && peer != boot->rank)
       result = swap_with(&call, peer, fd);
   return end(&call, result, "a descriptor");
+}
+
+struct weft_contact weft_boot_contact(const struct weft_boot *boot, int peer) {
+  const struct weft_peer_info *info = &boot->peers[peer].info;
+  return (struct weft_contact){info->key, info->local_name, (uint16_t)peer};
 }

@@ -81,16 +81,21 @@ void weft_boot_goodbye(struct weft_boot *boot, uint64_t calls) {
   pthread_mutex_unlock(&boot->lock);
 }
 
+static void close_arrivals(struct weft_arrival *arrival) {
+  for (struct weft_arrival *next; arrival; arrival = next) {
+    next = arrival->next;
+    weft_fd_close(&arrival->fd);
+    free(arrival);
+  }
+}
+
 static void forget_peer(struct weft_peer *peer) {
   weft_link_close(&peer->link);
   weft_frames_clear(&peer->collective);
   weft_frames_clear(&peer->direct);
   weft_frames_clear(&peer->notes);
-  for (struct weft_arrival *arrival; (arrival = peer->arrivals);) {
-    peer->arrivals = arrival->next;
-    weft_fd_close(&arrival->fd);
-    free(arrival);
-  }
+  close_arrivals(peer->arrivals);
+  close_arrivals(peer->dialled);
 }
 
 void weft_boot_close(struct weft_boot *boot) {

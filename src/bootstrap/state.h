@@ -28,8 +28,9 @@ struct weft_peer {
   struct weft_boot *boot;
   struct weft_frames collective, direct, notes;
   struct weft_arrival *arrivals;
-  bool linked, hung_up, ended; /* its link has opened; has sent its last byte; has closed */
-  struct weft_failure failure; /* what it published, or how it died */
+  struct weft_arrival *dialled; /* for the event of that name */
+  bool linked, hung_up, ended;  /* its link has opened; has sent its last byte; has closed */
+  struct weft_failure failure;  /* what it published, or how it died */
   bool left;
   uint64_t calls; /* from its goodbye */
   bool failure_reported, leaving_reported;

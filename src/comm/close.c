@@ -83,9 +83,11 @@ static weftResult_t free_memory(struct weftComm *comm, void *unused) {
   struct weft_engine *engine = &comm->engine;
   if (engine->state) {
     engine->ops->settle(engine, WEFT_NEVER);
+    weft_sharing_close_exports(comm->sharing);
     engine->ops->close(engine); /* first, since it stops the graphs that would still touch the windows */
     engine->state = NULL;
   }
+  weft_sharing_close_imports(comm->sharing);
   if (comm->rma_hooks)
     comm->rma_hooks->close(comm);
   weft_channels_close(&engine->channels);

@@ -70,6 +70,7 @@ void weft_comm_drop(struct weftComm *comm) {
     if (first->owned)
       comm->engine.ops->release(first->owned);
   }
+  weft_sharing_free(comm->sharing);
   weft_operators_free(&comm->calls.operators);
   weft_peers_free(&comm->health.peers);
   weft_membership_free(&comm->members);
@@ -128,7 +129,7 @@ struct weft_registration *weft_comm_register(struct weftComm *comm, void *owned)
   if (!made)
     return NULL;
   pthread_mutex_lock(&comm->life.lock);
-  *made = (struct weft_registration){comm->registrations, owned};
+  *made = (struct weft_registration){.next = comm->registrations, .owned = owned};
   comm->registrations = made;
   pthread_mutex_unlock(&comm->life.lock);
   return made;
@@ -346,10 +347,14 @@ void weft_comm_watch_child(struct weftComm *comm, struct weft_health *child) {
 
 /* ---- Events ---- */
 
+static struct weftComm *comm_of(void *health) {
+  return (struct weftComm *)((char *)health - offsetof(struct weftComm, health));
+}
+
 /* A child that is connecting waits on connections of its own, where it would not hear that a rank of the
  * parent has died or given up. */
 static void on_tick(void *health) {
-  struct weftComm *comm = (struct weftComm *)((char *)health - offsetof(struct weftComm, health));
+  struct weftComm *comm = comm_of(health);
   weft_health_tick(health);
   pthread_mutex_lock(&comm->life.lock);
   const struct weft_turn *running = comm->life.queue;
@@ -359,8 +364,14 @@ static void on_tick(void *health) {
   pthread_mutex_unlock(&comm->life.lock);
 }
 
+/* A peer dials only once its init has ended, and by then ours has made the sharing. */
+static void on_dialled(void *health, int peer, int socket) {
+  weft_sharing_accept(comm_of(health)->sharing, peer, socket);
+}
+
 struct weft_boot_events weft_comm_events(struct weftComm *comm) {
   struct weft_boot_events events = weft_health_events(&comm->health);
   events.tick = on_tick;
+  events.dialled = on_dialled;
   return events;
 }

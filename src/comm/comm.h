@@ -12,6 +12,7 @@
 #include "base/fork.h"
 #include "comm/health.h"
 #include "comm/operators.h"
+#include "sharing/sharing.h"
 
 #define WEFT_COMM_MAGIC 0x57454654434f4d4du
 
@@ -70,10 +71,11 @@ struct weft_rma_hooks {
   void (*close)(struct weftComm *comm);
 };
 
-/* A handle from weftCommRegister. Calls stage through Weft's own buffers, so there is nothing to pin. */
+/* A handle from weftCommRegister, or memory to free with the communicator. */
 struct weft_registration {
   struct weft_registration *next;
   void *owned;
+  uint64_t region; /* from weft_sharing_register */
 };
 
 struct weftComm {
@@ -87,6 +89,7 @@ struct weftComm {
   struct weft_health health;
   struct weft_engine engine;
   struct weft_calls calls;
+  struct weft_sharer *sharing; /* NULL unless the ranks can map each other's buffers */
 
   struct weft_onesided *onesided; /* these two are NULL before the first window */
   const struct weft_rma_hooks *rma_hooks;

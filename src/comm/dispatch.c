@@ -37,7 +37,7 @@ weftResult_t weft_run_post(const struct weft_task *task) {
   if (!result) {
     __atomic_store_n(&engine->collectives, engine->collectives + 1, __ATOMIC_RELAXED);
     struct weft_call direct;
-    bool is_direct = task->find_zero_copy && task->find_zero_copy(comm, &task->call, &direct);
+    bool is_direct = task->find_zero_copy && task->find_zero_copy(comm, &task->call, task->stream, &direct);
     result =
         engine->ops->run_collective(engine, is_direct ? &direct : &task->call, task->stream, task->launched);
   }

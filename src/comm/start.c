@@ -24,6 +24,8 @@ struct job {
 static weftResult_t build(struct weftComm *comm, void *unused) {
   (void)unused;
   weftResult_t result = weft_connect(&comm->members, &comm->engine);
+  if (!result)
+    result = weft_sharing_create(&comm->sharing, &comm->engine, comm->members.boot, &comm->calls.lock);
   if (result)
     return result;
   weft_health_attach(&comm->health, comm->members.boot, &comm->engine);

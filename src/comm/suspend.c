@@ -26,6 +26,8 @@ weftResult_t weft_comm_suspend(struct weftComm *comm, void *unused) {
     return result;
   set_suspended(comm, true);
   result = weft_control_fail(comm, engine->ops->release_buffers(engine));
+  if (!result)
+    weft_sharing_suspend(comm->sharing);
   /* Memory goes back to the driver only once every peer has unmapped it. */
   return result ? result : weft_control_agree(comm, weftSuccess);
 }
@@ -44,11 +46,14 @@ weftResult_t weft_comm_resume(struct weftComm *comm, void *unused) {
   result = weft_control_agree(comm, engine->ops->reserve_buffers(engine));
   if (!result)
     result = weft_control_fail(comm, engine->ops->restore_buffers(engine));
+  weft_sharing_resume_imports(comm->sharing);
   if (!result) /* no rank writes to a peer before that peer's buffers are refilled */
     result = weft_control_agree(comm, weftSuccess);
-  if (result)
+  if (result) {
     engine->ops->release_buffers(engine);
-  else
-    set_suspended(comm, false);
-  return result;
+    return result;
+  }
+  set_suspended(comm, false);
+  weft_sharing_resume_exports(comm->sharing);
+  return weftSuccess;
 }

@@ -34,7 +34,7 @@ struct weft_task {
       struct weft_call call;
       weftEvent_t launched; /* its launchCompletionEvent, or NULL */
       /* NULL, or what may turn the call into a zero-copy one when it runs. */
-      bool (*find_zero_copy)(const struct weftComm *comm, const struct weft_call *staged,
+      bool (*find_zero_copy)(struct weftComm *comm, const struct weft_call *staged, weftStream_t stream,
                              struct weft_call *call);
     };
     struct weft_message message; /* outbound or inbound, also to oneself */

@@ -67,6 +67,9 @@ struct weft_engine_ops {
   /* Stores a word for each position, or zeros if `bases` is NULL. Lanes that start after its return see them,
    * and one that is running sees each word whole. From any thread. */
   weftResult_t (*write_row)(const struct weft_engine *engine, uint64_t *row, const uint64_t *bases);
+  bool (*is_capturing)(weftStream_t stream);
+  /* If `stream` is being captured, makes its graph a user of the row. With the calls' lock. */
+  weftResult_t (*tie_row)(struct weft_engine *engine, const uint64_t *row, weftStream_t stream);
 
   /* Whether every call has ended, waiting until `deadline` at most. */
   bool (*settle)(struct weft_engine *engine, uint64_t deadline);

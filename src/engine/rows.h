@@ -16,7 +16,8 @@ struct weft_rows {
   atomic_int users[WEFT_MOST_ROWS];
 };
 
-/* A row with one user, or NULL if all are taken. It holds what its last user left there. From any thread. */
+/* A row with one user, or NULL if all are taken. It is zero, and must be so again when it is given back. From
+ * any thread. */
 uint64_t *weft_row_take(struct weft_rows *rows);
 
 /* Whoever may still hand the row to a lane counts here, and the row is free again at 0. */

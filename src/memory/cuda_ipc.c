@@ -10,6 +10,7 @@
 #include "memory/cuda_vmm.h"
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == WEFT_IPC_HANDLE_BYTES, "an export holds an IPC handle");
+_Static_assert(sizeof(CUmemFabricHandle) == WEFT_IPC_HANDLE_BYTES, "or a fabric handle");
 
 /* A device of a process may open a handle only once, however many ranks and windows use the allocation. */
 struct weft_open_handle {
@@ -28,6 +29,35 @@ WEFT_IN_FORKED_CHILD(forget_handles) {
   open_handles = NULL;
 }
 
+/* The driver gives zeros for an address that it does not know, and writes no more of each value than it has.
+ * VMM can put other memory at an address, so the physical allocation's id is taken too where the driver has
+ * one. */
+const char *weft_cuda_find_piece(struct weft_piece *piece, int device, const void *inside) {
+  CUpointer_attribute wanted[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                  CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                  CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  unsigned type = 0, managed = 0;
+  int ordinal = -1;
+  CUmemoryPool pool = NULL;
+  CUdeviceptr address = (uintptr_t)inside, base = 0;
+  *piece = (struct weft_piece){0};
+  void *values[] = {&type, &ordinal, &managed, &pool, &piece->id};
+  if (weft_driver.cuPointerGetAttributes(sizeof wanted / sizeof *wanted, wanted, values, address))
+    return "CUDA cannot say what kind of memory it is";
+  if (managed)
+    return "it is managed memory";
+  if (pool)
+    return "it is from a stream-ordered pool";
+  if (type != CU_MEMORYTYPE_DEVICE || ordinal != device)
+    return "it is not memory of the communicator's GPU";
+  if (weft_driver.cuMemGetAddressRange(&base, &piece->bytes, address) || address - base >= piece->bytes)
+    return "no allocation is mapped there";
+  piece->base = (char *)base;
+  if (weft_driver.cuPointerGetAttribute(&piece->backing_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, base))
+    piece->backing_id = 0;
+  return piece->id || piece->backing_id ? NULL : "CUDA has no id for its allocation";
+}
+
 static weftResult_t check_device(const struct weft_ipc_export *export) {
   void *buffer = (void *)(uintptr_t) export->address;
   struct cudaPointerAttributes attributes;
@@ -39,14 +69,19 @@ static weftResult_t check_device(const struct weft_ipc_export *export) {
                    export->device);
 }
 
-static void export_descriptor(struct weft_ipc_export *export, int *fd, CUmemGenericAllocationHandle handle) {
+/* An allocation has only the kinds of handle that its maker asked for. PyTorch asks for a fabric handle on
+ * machines that have them, and otherwise for a descriptor. */
+static void export_vmm(struct weft_ipc_export *export, int *fd, CUmemGenericAllocationHandle handle) {
   int exported = -1;
-  if (weft_driver.cuMemExportToShareableHandle(&exported, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                               0))
-    return;
-  *fd = weft_fd_adopt(exported);
-  fcntl(*fd, F_SETFD, FD_CLOEXEC);
-  export->kind = WEFT_EXPORT_DESCRIPTOR;
+  if (!weft_driver.cuMemExportToShareableHandle(&exported, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                                0)) {
+    *fd = weft_fd_adopt(exported);
+    fcntl(*fd, F_SETFD, FD_CLOEXEC);
+    export->kind = WEFT_EXPORT_DESCRIPTOR;
+  } else if (!weft_driver.cuMemExportToShareableHandle(export->handle, handle, CU_MEM_HANDLE_TYPE_FABRIC,
+                                                       0)) {
+    export->kind = WEFT_EXPORT_FABRIC;
+  }
 }
 
 static void export_ipc(struct weft_ipc_export *export, CUdeviceptr base) {
@@ -76,7 +111,7 @@ weftResult_t weft_cuda_ipc_export(struct weft_ipc_export *export, int *fd, size_
 
   CUmemGenericAllocationHandle handle;
   if (weft_driver.cuMemRetainAllocationHandle(&handle, (void *)base) == CUDA_SUCCESS) {
-    export_descriptor(export, fd, handle);
+    export_vmm(export, fd, handle);
     weft_driver.cuMemRelease(handle);
   } else {
     export_ipc(export, base);
@@ -84,11 +119,12 @@ weftResult_t weft_cuda_ipc_export(struct weft_ipc_export *export, int *fd, size_
   return weftSuccess;
 }
 
-static weftResult_t import_descriptor(struct weft_ipc_import *import, const struct weft_ipc_export *export,
-                                      int fd, int device) {
-  weftResult_t result = weft_vmm_reserve(&import->vmm, device, export->allocation_bytes, 1);
+weftResult_t weft_cuda_ipc_import_piece(struct weft_ipc_import *import, const struct weft_ipc_export *export,
+                                        int fd, int device, size_t total_bytes) {
+  weftResult_t result = import->vmm ? weftSuccess : weft_vmm_reserve(&import->vmm, device, total_bytes, 1);
   if (!result)
-    result = weft_vmm_import(import->vmm, 0, fd);
+    result = weft_vmm_append(import->vmm, export->allocation_bytes, fd,
+                             export->kind == WEFT_EXPORT_FABRIC ? export->handle : NULL);
   if (!result)
     import->base = import->vmm->base + export->offset;
   return result;
@@ -129,8 +165,8 @@ static weftResult_t find_or_open(struct weft_open_handle **found, const char *ha
 
 weftResult_t weft_cuda_ipc_import(struct weft_ipc_import *import, const struct weft_ipc_export *export,
                                   int fd, int device, bool same_process) {
-  if (export->kind == WEFT_EXPORT_DESCRIPTOR)
-    return import_descriptor(import, export, fd, device);
+  if (export->kind != WEFT_EXPORT_IPC)
+    return weft_cuda_ipc_import_piece(import, export, fd, device, export->allocation_bytes);
   if (same_process)
     return import_address(import, export, device);
   pthread_mutex_lock(&lock);

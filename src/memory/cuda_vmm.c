@@ -49,21 +49,25 @@ weftResult_t weft_vmm_reserve(struct weft_vmm **vmm, int device, size_t part_byt
     free(made);
     return result;
   }
-  *made = (struct weft_vmm){device, (char *)base, part_bytes, nparts};
+  *made = (struct weft_vmm){device, (char *)base, part_bytes, nparts, 0};
   *vmm = made;
   return weftSuccess;
 }
 
+static weftResult_t allow_access(const struct weft_vmm *vmm, CUdeviceptr address, size_t bytes) {
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, vmm->device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  return weft_cu(weft_driver.cuMemSetAccess(address, bytes, &access, 1), "cuMemSetAccess");
+}
+
 static weftResult_t map_part(struct weft_vmm *vmm, int part) {
   CUdeviceptr address = part_address(vmm, part);
-  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, vmm->device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   vmm->parts[part].held = true;
   weftResult_t result =
       weft_cu(weft_driver.cuMemMap(address, vmm->part_bytes, 0, vmm->parts[part].handle, 0), "cuMemMap");
   if (result)
     return result;
   vmm->parts[part].mapped = true;
-  return weft_cu(weft_driver.cuMemSetAccess(address, vmm->part_bytes, &access, 1), "cuMemSetAccess");
+  return allow_access(vmm, address, vmm->part_bytes);
 }
 
 weftResult_t weft_vmm_create(struct weft_vmm *vmm, int part, int *fd) {
@@ -90,6 +94,23 @@ weftResult_t weft_vmm_import(struct weft_vmm *vmm, int part, int fd) {
   return result ? result : map_part(vmm, part);
 }
 
+weftResult_t weft_vmm_append(struct weft_vmm *vmm, size_t bytes, int fd, const void *fabric_handle) {
+  CUdeviceptr address = (CUdeviceptr)vmm->base + vmm->appended_bytes;
+  CUmemGenericAllocationHandle handle;
+  weftResult_t result = weft_cu(weft_driver.cuMemImportFromShareableHandle(
+                                    &handle, fabric_handle ? (void *)fabric_handle : (void *)(intptr_t)fd,
+                                    fabric_handle ? CU_MEM_HANDLE_TYPE_FABRIC : SHAREABLE),
+                                "importing a peer's GPU memory");
+  if (result)
+    return result;
+  result = weft_cu(weft_driver.cuMemMap(address, bytes, 0, handle, 0), "cuMemMap");
+  weft_driver.cuMemRelease(handle); /* the mapping keeps the memory */
+  if (result)
+    return result;
+  vmm->appended_bytes += bytes;
+  return allow_access(vmm, address, bytes);
+}
+
 weftResult_t weft_vmm_allocate(struct weft_vmm **vmm, int device, size_t bytes) {
   weftResult_t result = weft_vmm_reserve(vmm, device, bytes, 1);
   if (result)
@@ -103,6 +124,9 @@ weftResult_t weft_vmm_allocate(struct weft_vmm **vmm, int device, size_t bytes) 
 }
 
 void weft_vmm_release(struct weft_vmm *vmm) {
+  if (vmm->appended_bytes) /* one call may unmap several whole mappings */
+    weft_driver.cuMemUnmap((CUdeviceptr)vmm->base, vmm->appended_bytes);
+  vmm->appended_bytes = 0;
   for (int part = 0; part < vmm->nparts; part++) {
     if (vmm->parts[part].mapped)
       weft_driver.cuMemUnmap(part_address(vmm, part), vmm->part_bytes);

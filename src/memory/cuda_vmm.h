@@ -13,6 +13,7 @@ struct weft_vmm {
   char *base;
   size_t part_bytes; /* rounded up to the device's granularity */
   int nparts;
+  size_t appended_bytes;
   struct {
     CUmemGenericAllocationHandle handle;
     bool held, mapped;
@@ -24,6 +25,10 @@ weftResult_t weft_vmm_reserve(struct weft_vmm **vmm, int device, size_t part_byt
 /* The contents are undefined. `fd` may be NULL. */
 weftResult_t weft_vmm_create(struct weft_vmm *vmm, int part, int *fd);
 weftResult_t weft_vmm_import(struct weft_vmm *vmm, int part, int fd);
+
+/* Instead of filling parts: maps a peer's allocation of any size behind those that were appended before. It
+ * comes as `fd`, unless `fabric_handle` is set. */
+weftResult_t weft_vmm_append(struct weft_vmm *vmm, size_t bytes, int fd, const void *fabric_handle);
 
 /* A range of one part, made at once. */
 weftResult_t weft_vmm_allocate(struct weft_vmm **vmm, int device, size_t bytes);

@@ -56,6 +56,17 @@ weftResult_t weft_ipc_import(struct weft_ipc_import *import, const struct weft_i
   return result;
 }
 
+weftResult_t weft_ipc_import_piece(struct weft_ipc_import *import, const struct weft_ipc_export *export,
+                                   int fd, int device, size_t total_bytes) {
+#if WEFT_HAVE_CUDA
+  if (device >= 0 && (export->kind == WEFT_EXPORT_DESCRIPTOR || export->kind == WEFT_EXPORT_FABRIC))
+    return weft_cuda_ipc_import_piece(import, export, fd, device, total_bytes);
+#endif
+  (void)import, (void)export, (void)fd, (void)device, (void)total_bytes;
+  return weft_fail(weftInvalidArgument,
+                   "it spans several allocations that are not all exportable VMM memory");
+}
+
 void weft_ipc_close(struct weft_ipc_import *import) {
 #if WEFT_HAVE_CUDA
   weft_cuda_ipc_close(import);

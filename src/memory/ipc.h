@@ -13,6 +13,11 @@ weftResult_t weft_ipc_export(struct weft_ipc_export *export, int *fd, int device
 weftResult_t weft_ipc_import(struct weft_ipc_import *import, const struct weft_ipc_export *export, int fd,
                              int device, const struct weft_endpoint *exporter,
                              const struct weft_endpoint *importer);
+
+/* Maps a whole VMM allocation behind those that `import` holds already, in a range of `total_bytes`. */
+weftResult_t weft_ipc_import_piece(struct weft_ipc_import *import, const struct weft_ipc_export *export,
+                                   int fd, int device, size_t total_bytes);
+
 void weft_ipc_close(struct weft_ipc_import *import);
 
 #endif

@@ -210,7 +210,7 @@ bool weft_pages_find(const void *inside, struct weft_allocation *allocation) {
   const struct mapping *mapping = holder_of(inside);
   bool found = mapping && mapping->allocated;
   if (found)
-    *allocation = (struct weft_allocation){mapping->base, mapping->bytes, mapping->fd};
+    *allocation = (struct weft_allocation){mapping->base, mapping->bytes, mapping->fd, mapping->inode};
   pthread_mutex_unlock(&lock);
   return found;
 }

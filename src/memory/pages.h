@@ -19,7 +19,8 @@ weftResult_t weft_pages_private(char **base, size_t bytes, bool pin);
 struct weft_allocation {
   char *base;
   size_t bytes;
-  int fd; /* -1 if it was inherited */
+  int fd;      /* -1 if it was inherited */
+  uint64_t id; /* tells it from an earlier one at the same address */
 };
 weftResult_t weft_pages_allocate(char **base, size_t bytes);
 bool weft_pages_find(const void *inside, struct weft_allocation *allocation);

@@ -207,7 +207,10 @@ static weftResult_t adopt(const struct registration *r) {
   }
   window->next = onesided->windows;
   onesided->windows = window;
-  window->row = window->all_mapped && window->bytes ? weft_row_take(engine->rows) : NULL;
+  if (window->all_mapped && !window->one_sided)
+    window->shared_region = weft_sharing_register(r->comm->sharing, window->base, window->bytes);
+  else if (window->all_mapped && window->bytes)
+    window->row = weft_row_take(engine->rows);
   return window->row ? engine->ops->write_row(engine, window->row, bases) : weftSuccess;
 }
 

@@ -143,6 +143,16 @@ weftResult_t weftWindowGetDevVersioned(weftWindow_t win, int version, weftDevWin
   return weft_api_result("weftWindowGetDev", result);
 }
 
+/* A graph that still has the row finds it zero, and is staged. If the engine has closed, the rows went with
+ * it. */
+static void stop_zero_copy(const struct weftWindow *window) {
+  const struct weft_engine *engine = &window->comm->engine;
+  weft_sharing_deregister(window->comm->sharing, window->shared_region);
+  if (window->row && engine->state &&
+      !weft_comm_fail(window->comm, engine->ops->write_row(engine, window->row, NULL)))
+    --*weft_row_users(engine->rows, window->row);
+}
+
 void weft_window_free(struct weftWindow *window) {
   struct weft_onesided *onesided = window->comm->onesided;
   struct weftWindow **link = &onesided->windows;
@@ -150,12 +160,11 @@ void weft_window_free(struct weftWindow *window) {
     link = &(*link)->next;
   if (*link)
     *link = window->next;
+  stop_zero_copy(window);
   if (onesided->service)
     weft_rma_service_remove_region(onesided->service, &window->region);
   for (int rank = 0; window->imports && rank < window->comm->members.nranks; rank++)
     weft_ipc_close(&window->imports[rank]);
-  if (window->row && window->comm->engine.state) /* else the rows have gone with the engine */
-    --*weft_row_users(window->comm->engine.rows, window->row);
   if (window->slot >= 0)
     onesided->slot_used[window->slot] = false;
   free(window->imports);

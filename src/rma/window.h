@@ -19,7 +19,12 @@ struct weftWindow {
   /* By rank, which is also by position when all are mapped: `base` and `bytes` of each part. */
   const weftDevPeer_t *table; /* in the lanes' memory; there is one if all are mapped or it is one-sided */
   weftDevPeer_t *peers;       /* the host's copy */
-  uint64_t *row; /* where the peers have our part; NULL unless all are mapped and a row was free */
+
+  /* How zero-copy calls find our part, if all are mapped. A peer may unmap a window that is not `one_sided`
+   * at any time, so that one's part is registered as a region too, which the peers keep until we deregister.
+   */
+  uint64_t *row;
+  uint64_t shared_region;
 
   struct weft_region region;       /* our own part, for the RMA service */
   int slot;                        /* of its table and signals in this rank's arena; -1 for none */

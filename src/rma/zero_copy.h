@@ -6,6 +6,7 @@
 
 /* Makes `call` the zero-copy form of `staged`, if its buffers allow that and it is faster. With calls.lock
  * held. */
-bool weft_take_zero_copy(const struct weftComm *comm, const struct weft_call *staged, struct weft_call *call);
+bool weft_take_zero_copy(struct weftComm *comm, const struct weft_call *staged, weftStream_t stream,
+                         struct weft_call *call);
 
 #endif

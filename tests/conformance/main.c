@@ -26,7 +26,9 @@ static const struct family families[] = {
     {"one-sided", comm_signal_cases},
     {"one-sided", transfer_cases},
     {"one-sided", device_cases},
+    {"sharing", sharing_cases},
 #if WEFT_HAVE_CUDA
+    {"sharing", sharing_graph_cases},
     {"one-sided", window_graph_cases},
     {"config", config_graph_cases},
     {"graphs", graph_cases},

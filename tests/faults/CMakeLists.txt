@@ -47,6 +47,7 @@ else()
 endif()
 faults(threads weft-faults --as threads --hosts aba --transports shm,tcp --seed 200
        --cases dump,watching,mismatches,aborts,revoke,interrupts,chaos ENV ${lanes})
+faults(sharing weft-faults --transports shm --cases sharing)
 faults(recover example-recover)
 faults(other-rows weft-other-rows ENV WEFT_MEMORY=host)
 if(WEFT_SANITIZE)
@@ -54,7 +55,7 @@ if(WEFT_SANITIZE)
   return()
 endif()
 
-faults(shm weft-faults --transports shm --seed 300 --rounds 40)
+faults(shm weft-faults --transports shm --seed 300 --rounds 40 --without sharing)
 faults(tcp weft-faults --transports tcp --seed 400 --rounds 40 --without watching,control,membership,interrupt-control)
 faults(behind-a-rail-peer weft-faults --hosts abb --transports shm,tcp --cases late,exit-behind-slow)
 faults(queue weft-faults --ranks 5 --hosts ababb --transports shm,tcp --seed 500 --cases late,${in_calls}

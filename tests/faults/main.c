@@ -21,6 +21,7 @@ static const struct family families[] = {
     {"recovery", recovery_cases},
     {"membership", membership_cases},
     {"watching", watching_cases},
+    {"sharing", sharing_cases},
     {"leaks", cycle_cases},
     {"tuning", tuning_cases},
     {"chaos", chaos_cases},

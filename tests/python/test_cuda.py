@@ -4,8 +4,11 @@ import ctypes
 import faulthandler
 import importlib.util
 import multiprocessing
+import os
+import time
 import unittest
 from functools import partial
+from unittest import mock
 
 from ranks import CUDA, PATIENCE, expect, holds, processes, run
 from scenarios import N, reduced, series, with_scenarios
@@ -14,6 +17,7 @@ from test_torch import refusals
 import weft
 
 SLEEP_CYCLES = 200_000_000
+SHARING_SECONDS = 5
 STUCK_SECONDS = 3 * CUDA.deadline
 
 
@@ -74,6 +78,27 @@ def collectives_in_a_graph(comm, kit):
         kit,
         lambda source: comm.all_reduce_residual_rms_norm(source.clone(), source * 0, weight, 1e-5)[1],
     )
+
+
+def zero_copy_in_a_graph(expandable, comm, kit):
+    """The tensors are larger than an expandable segment's pieces. The second graph gets new memory."""
+    torch = kit.library
+    if "PCIe" in comm.peer_info(1 - comm.rank).reason or comm.peer_info(1 - comm.rank).channel != "p2p":
+        raise unittest.SkipTest("buffers are shared only within one GPU or over NVLink")
+    for _ in range(2):
+        source, graph = torch.randn(6 << 20, device=comm.device), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            total = comm.all_reduce(source * 2, torch.empty_like(source))
+        segments = [each for each in torch.cuda.memory_snapshot() if each["total_size"] >= source.nbytes]
+        expect.assertEqual({each["is_expandable"] for each in segments}, {expandable})
+        wanted, deadline = comm.zero_copy_calls() + 2, time.monotonic() + SHARING_SECONDS
+        while comm.zero_copy_calls() < wanted:
+            expect.assertLess(time.monotonic(), deadline, "still staged; WEFT_DEBUG=TRACE shows why")
+            source.normal_()
+            graph.replay()
+            expect.assertTrue(torch.equal(total, comm.all_reduce(source * 2)))
+        del graph, source, total
+        torch.cuda.empty_cache()
 
 
 def gates_in_a_graph(comm, kit):
@@ -156,6 +181,14 @@ class OnTheGpu(unittest.TestCase):
 
     def test_collectives_in_a_graph(self):
         self.play(collectives_in_a_graph)
+
+    def test_zero_copy_in_a_graph(self):
+        for expandable in (False, True):
+            setting = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{expandable}"}
+            with self.subTest(expandable=expandable), mock.patch.dict(os.environ, setting):
+                self.tearDownClass()  # only new processes read the setting
+                self.play(partial(zero_copy_in_a_graph, expandable))
+        self.tearDownClass()
 
     def test_gates_in_a_graph(self):
         self.play(gates_in_a_graph)

@@ -56,6 +56,7 @@ static void write_counters(struct json *json, const struct weft_status_report *r
 static void write_report(struct json *json, const struct weft_status_report *report) {
   count_or_null(json, "device", report->gpu - 1, report->gpu);
   count_or_null(json, "collectives", report->collectives, report->has_counters);
+  count_or_null(json, "zero_copy_calls", report->zero_copy_calls, report->has_counters);
   write_call(json, report);
   text_or_null(json, "last_call", report->last_call);
   text_or_null(json, "other_communicator_call", report->elsewhere);

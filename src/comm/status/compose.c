@@ -47,6 +47,7 @@ static void add_counters(struct weft_status_report *report, const struct weft_me
   weft_snapshot_take(&snapshot, engine->readable_lane, engine->readable_counters);
   report->has_counters = true;
   report->collectives = snapshot.lane.sequence - members->settings->test_sequence;
+  report->zero_copy_calls = snapshot.counters.zero_copy_calls;
   report->launches = snapshot.lane.launches;
   memcpy(report->totals, snapshot.counters.totals, sizeof report->totals);
   const struct weft_call_record *last = weft_snapshot_record(&snapshot, 1);

@@ -69,6 +69,7 @@ static void pass_report(struct codec codec, struct weft_status_report *report) {
   TEXT(report->elsewhere);
   NUMBER(report->has_counters);
   NUMBER(report->collectives);
+  NUMBER(report->zero_copy_calls);
   NUMBER(report->launches);
   TEXT(report->last_call);
   for (int kind = 0; kind < WEFT_KINDS; kind++)

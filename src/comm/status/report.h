@@ -57,7 +57,7 @@ struct weft_status_report {
   char elsewhere[WEFT_STATUS_TEXT_BYTES]; /* a wait of its process in another communicator */
 
   bool has_counters; /* false in init, and if the GPU did not hand them over in time */
-  uint64_t collectives;
+  uint64_t collectives, zero_copy_calls;
   uint32_t launches;
   char last_call[WEFT_STATUS_TEXT_BYTES];
   struct weft_call_total totals[WEFT_KINDS][WEFT_SIZE_CLASS_COUNT];

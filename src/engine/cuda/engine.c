@@ -98,7 +98,11 @@ static weftResult_t cuda_prepare(struct weft_engine *engine) {
   *resources->snapshot = (struct weft_snapshot){.lane.sequence = engine->settings->test_sequence};
   engine->readable_lane = &resources->snapshot->lane;
   engine->readable_counters = &resources->snapshot->counters;
-  result = empty_packets(engine);
+  result = weft_cuda(
+      cudaMemsetAsync(resources->rows.words, 0, WEFT_ROW_WORDS * sizeof(uint64_t), resources->stream),
+      "zeroing the address rows");
+  if (!result)
+    result = empty_packets(engine);
   return result ? result : write_first_state(engine, resources);
 }
 
@@ -115,6 +119,10 @@ static weftResult_t cuda_write_row(const struct weft_engine *engine, uint64_t *r
     status = cudaStreamSynchronize(stream);
   cudaStreamDestroy(stream);
   return weft_cuda(status, "writing the peers' addresses of a buffer");
+}
+
+static weftResult_t cuda_tie_row(struct weft_engine *engine, const uint64_t *row, weftStream_t stream) {
+  return weft_order_tie_row(&((struct cuda_engine *)engine->state)->order, row, stream);
 }
 
 /* An error other than "not ready" means that the context is lost, and its kernels with it. */
@@ -247,6 +255,8 @@ const struct weft_engine_ops *weft_cuda_engine(void) {
                                              .run_collective = weft_cuda_run_collective,
                                              .run_messages = weft_cuda_run_messages,
                                              .write_row = cuda_write_row,
+                                             .is_capturing = weft_is_capturing,
+                                             .tie_row = cuda_tie_row,
                                              .settle = cuda_settle,
                                              .fetch_counters = cuda_fetch_counters,
                                              .bytes_sent = cuda_bytes_sent,

@@ -103,22 +103,44 @@ weftResult_t weft_graph_resources_take(struct weft_graph_resources **resources, 
   return *resources ? equip(*resources) : result;
 }
 
-/* Also CUDA's callback, which may make no CUDA call. */
-void weft_graph_resources_drop(void *resources) {
-  ((struct weft_graph_resources *)resources)->users--;
+void weft_graph_resources_drop(struct weft_graph_resources *resources) {
+  resources->users--;
 }
 
-weftResult_t weft_graph_resources_tie(struct weft_graph_resources *resources, cudaGraph_t graph) {
-  cudaUserObject_t tie;
-  weftResult_t result = weft_cuda(
-      cudaUserObjectCreate(&tie, resources, weft_graph_resources_drop, 1, cudaUserObjectNoDestructorSync),
-      "cudaUserObjectCreate");
-  if (result)
-    return result;
+struct tie {
+  struct weft_graph_resources *resources;
+  atomic_int *row_users;
+};
+
+/* CUDA's callback, which may make no CUDA call. The row goes first, since the resources' next communicator
+ * resets its count. */
+static void untie(void *argument) {
+  struct tie *tie = argument;
+  if (tie->row_users)
+    --*tie->row_users;
+  weft_graph_resources_drop(tie->resources);
+  free(tie);
+}
+
+weftResult_t weft_graph_resources_tie(struct weft_graph_resources *resources, atomic_int *row_users,
+                                      cudaGraph_t graph) {
+  struct tie *tie = weft_calloc(1, sizeof *tie);
+  if (!tie)
+    return weftSystemError;
+  *tie = (struct tie){resources, row_users};
   resources->users++;
-  result = weft_cuda(cudaGraphRetainUserObject(graph, tie, 1, cudaGraphUserObjectMove),
+  if (row_users)
+    ++*row_users;
+  cudaUserObject_t object;
+  weftResult_t result = weft_cuda(
+      cudaUserObjectCreate(&object, tie, untie, 1, cudaUserObjectNoDestructorSync), "cudaUserObjectCreate");
+  if (result) {
+    untie(tie);
+    return result;
+  }
+  result = weft_cuda(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove),
                      "cudaGraphRetainUserObject");
   if (result)
-    cudaUserObjectRelease(tie, 1);
+    cudaUserObjectRelease(object, 1);
   return result;
 }

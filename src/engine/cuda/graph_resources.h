@@ -24,9 +24,11 @@ struct weft_graph_resources {
 
 /* `device` is current. The status is zeroed; the state is the caller's to write. */
 weftResult_t weft_graph_resources_take(struct weft_graph_resources **resources, int device);
-void weft_graph_resources_drop(void *resources);
+void weft_graph_resources_drop(struct weft_graph_resources *resources);
 
-/* Makes `graph`, and whatever is instantiated from it, a user. */
-weftResult_t weft_graph_resources_tie(struct weft_graph_resources *resources, cudaGraph_t graph);
+/* Makes `graph`, and whatever is instantiated from it, a user. It also counts in `row_users`, unless that is
+ * NULL. */
+weftResult_t weft_graph_resources_tie(struct weft_graph_resources *resources, atomic_int *row_users,
+                                      cudaGraph_t graph);
 
 #endif

@@ -50,7 +50,7 @@ static weftResult_t add_branch(const struct weft_graph_resources *resources, cud
 
 static weftResult_t join_capture(struct weft_order *order, cudaStream_t stream,
                                  const struct capture_info *info) {
-  weftResult_t result = weft_graph_resources_tie(order->resources, info->graph);
+  weftResult_t result = weft_graph_resources_tie(order->resources, NULL, info->graph);
   if (!result)
     result = weft_cuda(cudaStreamWaitEvent(stream, order->resources->last_call, cudaEventWaitExternal),
                        "cudaStreamWaitEvent");
@@ -124,6 +124,29 @@ weftResult_t weft_order_end(struct weft_order *order, cudaStream_t stream) {
   if (order->current)
     return end_captured(order, stream);
   return weft_cuda(cudaEventRecord(order->resources->last_call, stream), "cudaEventRecord");
+}
+
+/* The launch will report a stream that is no good. */
+bool weft_is_capturing(cudaStream_t stream) {
+  enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  if (cudaStreamIsCapturing(stream, &status) == cudaSuccess)
+    return status == cudaStreamCaptureStatusActive;
+  cudaGetLastError();
+  return false;
+}
+
+weftResult_t weft_order_tie_row(struct weft_order *order, const uint64_t *row, cudaStream_t stream) {
+  struct weft_rows *rows = &order->resources->rows;
+  atomic_int *users = weft_row_users(rows, row);
+  unsigned long long *tied = &order->tied[users - rows->users];
+  struct capture_info info;
+  weftResult_t result = inspect(stream, &info);
+  if (result || info.status == cudaStreamCaptureStatusNone || *tied == info.id + 1)
+    return result;
+  result = weft_graph_resources_tie(order->resources, users, info.graph);
+  if (!result)
+    *tied = info.id + 1;
+  return result;
 }
 
 weftResult_t weft_order_join(struct weft_order *order, cudaStream_t earlier, cudaStream_t later) {

@@ -26,12 +26,18 @@ struct weft_order {
   bool branches;                                    /* graphs get a second branch: see add_branch */
   struct weft_capture captures[WEFT_OPEN_CAPTURES]; /* the latest few; CUDA does not say when one ends */
   unsigned ncaptures;
-  struct weft_capture *current; /* between begin and end; NULL for an eager call */
+  struct weft_capture *current;            /* between begin and end; NULL for an eager call */
+  unsigned long long tied[WEFT_MOST_ROWS]; /* by row: one more than the id of the last capture to use it */
 };
 
 /* Around one call's launches. */
 weftResult_t weft_order_begin(struct weft_order *order, cudaStream_t stream);
 weftResult_t weft_order_end(struct weft_order *order, cudaStream_t stream);
+
+bool weft_is_capturing(cudaStream_t stream);
+
+/* If `stream` is being captured, its graph keeps the row from other uses for as long as it lives. */
+weftResult_t weft_order_tie_row(struct weft_order *order, const uint64_t *row, cudaStream_t stream);
 
 /* Makes `later` wait for what is on `earlier`. */
 weftResult_t weft_order_join(struct weft_order *order, cudaStream_t earlier, cudaStream_t later);

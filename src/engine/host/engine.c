@@ -185,6 +185,16 @@ static weftResult_t host_write_row(const struct weft_engine *engine, uint64_t *r
   return weftSuccess;
 }
 
+static bool host_is_capturing(weftStream_t stream) {
+  (void)stream;
+  return false;
+}
+
+static weftResult_t host_tie_row(struct weft_engine *engine, const uint64_t *row, weftStream_t stream) {
+  (void)engine, (void)row, (void)stream;
+  return weftSuccess;
+}
+
 /* A call holds the communicator's lock until it has ended. */
 static bool host_settle(struct weft_engine *engine, uint64_t deadline) {
   (void)engine, (void)deadline;
@@ -238,6 +248,8 @@ const struct weft_engine_ops weft_host_engine = {.within = host_within,
                                                  .run_collective = host_run_collective,
                                                  .run_messages = host_run_messages,
                                                  .write_row = host_write_row,
+                                                 .is_capturing = host_is_capturing,
+                                                 .tie_row = host_tie_row,
                                                  .settle = host_settle,
                                                  .fetch_counters = host_fetch_counters,
                                                  .bytes_sent = host_bytes_sent,

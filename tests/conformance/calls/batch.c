@@ -37,6 +37,12 @@ void batch_stage(struct batch *batch) {
   batch->arena.engine->upload(&batch->arena);
 }
 
+void stage_fresh_data(struct batch *batch) {
+  for (int i = 0; i < batch->count; i++)
+    batch->calls[i].seed = hash(batch->calls[i].seed, 0);
+  batch_stage(batch);
+}
+
 void batch_issue(struct batch *batch, int first, int count) {
   for (int i = first; i < first + count; i++) {
     const struct call *call = &batch->calls[i];

@@ -29,6 +29,9 @@ void batch_issue(struct batch *batch, int first, int count);
 void batch_verify(struct batch *batch);
 void batch_clear(struct batch *batch);
 
+/* batch_stage with other data than the last time. */
+void stage_fresh_data(struct batch *batch);
+
 /* A random number below `bound`, the same on every member of the team. */
 size_t draw(struct team *team, size_t bound);
 

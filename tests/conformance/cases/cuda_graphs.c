@@ -20,10 +20,14 @@ void begin_capture(struct rank *self) {
 }
 
 cudaGraphExec_t end_capture(struct rank *self) {
-  cudaStream_t stream = self->batch->arena.streams[0];
   cudaGraph_t graph = NULL;
+  CHECK_CUDA(cudaStreamEndCapture(self->batch->arena.streams[0], &graph));
+  return instantiate(self, graph);
+}
+
+cudaGraphExec_t instantiate(struct rank *self, cudaGraph_t graph) {
+  cudaStream_t stream = self->batch->arena.streams[0];
   cudaGraphExec_t executable = NULL;
-  CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
   ranks_barrier(self);
   if (graph && CHECK_CUDA(cudaGraphInstantiate(&executable, graph, 0)))
     CHECK_CUDA(cudaGraphUpload(executable, stream));
@@ -71,12 +75,6 @@ static void release(struct rank *self, const struct part *parts, int count) {
   for (int i = 0; i < count; i++)
     if (parts[i].graph)
       CHECK_CUDA(cudaGraphExecDestroy(parts[i].graph));
-}
-
-static void stage_fresh_data(struct batch *batch) {
-  for (int i = 0; i < batch->count; i++)
-    batch->calls[i].seed = hash(batch->calls[i].seed, 0);
-  batch_stage(batch);
 }
 
 static void replay(struct batch *batch, const struct part *part, int times) {

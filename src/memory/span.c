@@ -1,0 +1,54 @@
+#include "memory/span.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "memory/cuda_ipc.h"
+#include "memory/pages.h"
+
+/* NULL, or why there is none. */
+static const char *find_piece(struct weft_piece *piece, int device, const void *inside) {
+#if WEFT_HAVE_CUDA
+  if (device >= 0)
+    return weft_cuda_find_piece(piece, device, inside);
+#endif
+  (void)device;
+  struct weft_allocation allocation;
+  if (!weft_pages_find(inside, &allocation) || allocation.fd < 0)
+    return "it is not from this process's weftMemAlloc";
+  *piece = (struct weft_piece){allocation.base, allocation.bytes, allocation.id, 0};
+  return NULL;
+}
+
+struct weft_span *weft_span_find(int device, const void *buffer, size_t bytes, const char **why) {
+  struct weft_span *span = NULL;
+  const char *next = buffer;
+  for (int count = 1; !span || (uintptr_t)next - (uintptr_t)buffer < bytes; count++) {
+    struct weft_piece piece;
+    *why = find_piece(&piece, device, next);
+    struct weft_span *longer = *why ? NULL : realloc(span, sizeof *span + count * sizeof piece);
+    if (!longer) {
+      *why = *why ? *why : "the host is out of memory";
+      free(span);
+      return NULL;
+    }
+    span = longer;
+    span->pieces[count - 1] = piece;
+    next = piece.base + piece.bytes;
+    span->base = span->pieces[0].base;
+    span->bytes = next - span->base;
+    span->count = count;
+  }
+  return span;
+}
+
+bool weft_span_is_current(const struct weft_span *span, int device, const void *buffer, size_t bytes) {
+  for (const struct weft_piece *piece = span->pieces; piece < span->pieces + span->count; piece++) {
+    struct weft_piece now;
+    bool holds_some =
+        piece->base < (const char *)buffer + bytes && (const char *)buffer < piece->base + piece->bytes;
+    if (holds_some && (find_piece(&now, device, piece->base) || memcmp(&now, piece, sizeof now) != 0))
+      return false;
+  }
+  return true;
+}

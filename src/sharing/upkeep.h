@@ -1,0 +1,18 @@
+/* The exporting worker. It keeps each region's row true to the memory that lies in the region.
+ *
+ * A region is withdrawn in three steps: its row is zeroed, this rank's calls that may have read the row end,
+ * and the peers unmap it. A call succeeds only once every peer is done with our buffers, so the second step
+ * covers their calls too. A call that has failed proves nothing, and after one the peers are never told. */
+#ifndef WEFT_SHARING_UPKEEP_H
+#define WEFT_SHARING_UPKEEP_H
+
+#include "sharing/state.h"
+
+/* The worker's `serve`, and its exports' `keep_waiting`. `context` is the struct weft_sharer. */
+void weft_upkeep_serve(void *context);
+bool weft_upkeep_keep_waiting(void *context);
+
+/* Once it is unlinked, and its row is zero. */
+void weft_shared_region_free(struct weft_sharer *sharing, struct weft_shared_region *region);
+
+#endif
