@@ -149,8 +149,6 @@ static weftResult_t all_reduce_norm(const struct norm_request *request, const we
     task.find_zero_copy = weft_take_zero_copy;
     result = check_buffers(&task.call, request->hidden);
   }
-  if (!result && task.call.norm.variant)
-    result = weft_fail(weftInvalidArgument, "the engines do not have this variant of the norm");
   if (!result)
     result = weft_submit(&task);
   weft_trace_end();

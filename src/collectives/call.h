@@ -62,11 +62,12 @@ struct weft_call {
   struct weft_signature signature;
   struct weft_plan plan;
   uint8_t kind, type, op;
-  uint8_t root;          /* its position */
-  uint8_t epilogue;      /* an enum weft_epilogue */
-  uint64_t output_bytes; /* what a failure poisons */
-  uint64_t gap;          /* an allgather's unused bytes between one rank's block and the next */
-  uint64_t scalar;       /* PreMulSum's, unless it is at scalar_at */
+  uint8_t root;           /* its position */
+  uint8_t epilogue;       /* an enum weft_epilogue */
+  bool rows_within_lanes; /* for the norm in parts: no row is split between lanes */
+  uint64_t output_bytes;  /* what a failure poisons */
+  uint64_t gap;           /* an allgather's unused bytes between one rank's block and the next */
+  uint64_t scalar;        /* PreMulSum's, unless it is at scalar_at */
   const void *scalar_at;
   struct weft_norm norm;
   struct weft_zero_copy_plan zero_copy;
@@ -107,11 +108,6 @@ enum { WEFT_MAX_FLOWS = 2 * WEFT_MAX_RANKS, WEFT_QUICK_MESSAGES = 16 /* the most
 
 WEFT_INLINE enum weft_protocol weft_protocol_of(const struct weft_plan *plan, int nislands) {
   return plan->packets ? WEFT_PACKETS : nislands > 1 ? WEFT_ROUNDS_ACROSS : WEFT_ROUNDS;
-}
-
-/* What a call with an epilogue writes besides `recv`. It is as large, and a failure poisons it too. */
-WEFT_INLINE char *weft_epilogue_output(const struct weft_call *call) {
-  return call->norm.new_residual;
 }
 
 #endif

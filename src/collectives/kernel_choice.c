@@ -20,9 +20,8 @@ static bool is_aligned(const struct weft_call *call) {
   return ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes | call->gap) % WEFT_VECTOR_BYTES == 0;
 }
 
-/* A kernel for one rank count leaves out the norm by rows, which would cost it registers. */
 static bool ranks_fit(int ranks, const struct weft_call *call, int nranks) {
-  return !ranks || (ranks == nranks && is_aligned(call) && call->epilogue != WEFT_NORM_BY_ROWS);
+  return !ranks || (ranks == nranks && is_aligned(call));
 }
 
 static bool find_row(struct weft_kernel_key *key, enum weft_math math, const struct weft_call *call,
@@ -47,11 +46,4 @@ bool weft_choose_kernel(struct weft_kernel_key *key, const struct weft_call *cal
   /* The general kernels can do any sum, but not the norm in parts. */
   return math != WEFT_MATH_NONE && call->epilogue != WEFT_NORM_IN_PARTS &&
          find_row(key, WEFT_MATH_ANY, call, nranks, nislands);
-}
-
-/* The norm uses every warp that a lane can have, unless each worker just goes on with its own tile. */
-unsigned weft_choose_workers(const struct weft_call *call) {
-  bool keeps_tiles = call->epilogue == WEFT_NORM_IN_PARTS &&
-                     weft_algorithms[call->plan.algorithm].properties & WEFT_TILE_FOR_EACH_WORKER;
-  return call->epilogue == WEFT_NO_EPILOGUE || keeps_tiles ? call->plan.workers : WEFT_WIDE_WORKERS;
 }

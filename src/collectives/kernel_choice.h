@@ -1,4 +1,4 @@
-/* Which of its algorithm's kernels a call takes on a GPU, and in what shape. It needs no CUDA, so that tests
+/* Which of its algorithm's kernels a call takes on a GPU. It needs no CUDA, so that tests
  * can check it on any machine. */
 #ifndef WEFT_COLLECTIVES_KERNEL_CHOICE_H
 #define WEFT_COLLECTIVES_KERNEL_CHOICE_H
@@ -16,8 +16,5 @@ struct weft_kernel_key {
 
 /* False if the algorithm lists no kernel that fits. */
 bool weft_choose_kernel(struct weft_kernel_key *key, const struct weft_call *call, int nranks, int nislands);
-
-/* The worker warps of each lane. */
-unsigned weft_choose_workers(const struct weft_call *call);
 
 #endif

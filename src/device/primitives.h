@@ -16,7 +16,6 @@
  *   release_data                   orders the lane's writes up to its last lane_sync before later word stores
  *   load_after_data                a load that follows the lane's loads up to its last lane_sync
  *   load_own_word, prefetch_word   a load of our own memory that a cache may serve, and an early start for it
- *   local_release, local_acquire   a release and an acquire that reach only this rank's other lanes
  *   defers_credits                 whether a receive leaves its last credit to the next: see signal_steps
  *   post_directly, wake_progress   hand a descriptor to the proxy without the queue, or say that it has one
  *   descriptors_flush              starts what has been posted on its way

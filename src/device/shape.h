@@ -21,8 +21,7 @@ enum {
   WEFT_FIXED_SOURCES = 8,          /* the most that a kernel for one type of sum adds up */
   WEFT_ROW_BYTES = WEFT_WARP * 16, /* a vector for each thread of a worker */
   WEFT_TILE_BYTES = WEFT_LOADS * WEFT_ROW_BYTES,
-  WEFT_HELD_PARTS = 2, /* the most parts of the fused norm that a warp holds */
-  WEFT_LANE_PARTS = WEFT_HELD_PARTS * (1 + WEFT_WIDE_WORKERS),
+  WEFT_LANE_PARTS = 1 + WEFT_MAX_NARROW_WORKERS, /* of the fused norm: one for each warp of a narrow lane */
 };
 
 #endif

@@ -71,7 +71,7 @@ struct weft_state {
   struct weft_lane_state lanes[WEFT_MAX_LANES];
   struct weft_counters counters;
   struct weft_waiting waiting[WEFT_MAX_RANKS]; /* by position */
-  uint64_t arrivals[WEFT_MAX_LANES];       /* one past the last fused call whose sum each lane has finished */
+  uint64_t arrivals[WEFT_MAX_LANES]; /* CPU only: one past the last fused call that each lane has summed */
   uint64_t norm_parts[WEFT_NORM_PARTS][2]; /* sums of squares: see part_sum_word */
   uint64_t own_offers[2];                  /* by parity: see own_offer_word */
   uint64_t next_ticket;

@@ -9,8 +9,7 @@
 
 WEFT_INLINE void poison_outputs(const weft_call *call, unsigned share, unsigned shares) {
   poison(call->recv, call->output_bytes, share, shares);
-  if (call->epilogue != WEFT_NO_EPILOGUE)
-    poison(weft_epilogue_output(call), call->output_bytes, share, shares);
+  poison_epilogue(call, share, shares);
 }
 
 #define RUN_ALGORITHM(id, name, serves, packets, properties, planner, function, kernels)                     \
@@ -53,6 +52,7 @@ WEFT_KERNEL collective_kernel(const __grid_constant__ weft_collective_args args)
   weft_lane_state state = lane_fetch_state(&lane);
   if (is_control(&lane) && (blockIdx.x | args.view.uncounted) == 0)
     watch.start();
+  prefetch_epilogue(&lane, call, Properties);
   lane_take_state(&lane, state);
   // A narrow kernel goes on as a lane that has failed, so that its arithmetic need not wait for the state.
   lane.failed = NARROW && lane.was_failed;

@@ -3,6 +3,7 @@
 #ifndef WEFT_COLLECTIVES_CUDA_KERNELS_H
 #define WEFT_COLLECTIVES_CUDA_KERNELS_H
 
+#include "collectives/epilogues/attach.h"
 #include "collectives/kernel_choice.h"
 
 #ifdef __cplusplus
@@ -16,6 +17,18 @@ struct weft_collective_args {
 };
 
 const void *weft_collective_kernel(struct weft_kernel_key key);
+
+/* The norm by rows, on the `sums` that the stream's previous kernel, an allreduce, has left. */
+struct weft_norm_args {
+  const struct weft_state *state;
+  char *sums;
+  struct weft_norm norm;
+};
+
+enum { WEFT_NORM_THREADS = 512 };
+
+const void *weft_norm_kernel(struct weft_norm_key key);
+const void *weft_norm_kernel_at(int index); /* counts through them all, some more than once; then NULL */
 
 /* A short list of messages rides in the arguments. A longer one is first copied to a table on the device, by
  * kernels that each carry a part, so that it too needs no allocation and can be captured. */

@@ -17,8 +17,13 @@ weftResult_t weft_collective_launch(struct weft_kernel_launch *launch, const str
   if (!weft_choose_kernel(&key, call, nranks, nislands))
     return weft_fail(weftInternalError, "%s lists no kernel for this call",
                      weft_algorithms[call->plan.algorithm].name);
-  *launch = launch_of(weft_collective_kernel(key), call->plan.lanes, weft_choose_workers(call));
+  *launch = launch_of(weft_collective_kernel(key), call->plan.lanes, call->plan.workers);
   return weftSuccess;
+}
+
+struct weft_kernel_launch weft_norm_launch(const struct weft_call *call, unsigned most_blocks) {
+  return (struct weft_kernel_launch){weft_norm_kernel(weft_norm_key_of(call)),
+                                     weft_min(call->norm.rows, most_blocks), WEFT_NORM_THREADS};
 }
 
 /* A pipeline stage posts its receive long before the data comes, and the model needs the multiprocessors
@@ -83,6 +88,8 @@ weftResult_t weft_visit_kernels(weftResult_t (*visit)(const void *kernel)) {
   weftResult_t result = weftSuccess;
   for (size_t i = 0; !result && i < sizeof others / sizeof *others; i++)
     result = visit(others[i]);
+  for (int i = 0; !result && weft_norm_kernel_at(i); i++)
+    result = visit(weft_norm_kernel_at(i));
   for (int algorithm = 0; !result && algorithm < WEFT_ALGORITHMS; algorithm++)
     result = visit_algorithm(algorithm, visit);
   return result;

@@ -14,6 +14,9 @@ struct weft_kernel_launch {
 weftResult_t weft_collective_launch(struct weft_kernel_launch *launch, const struct weft_call *call,
                                     int nranks, int nislands);
 
+/* The kernel that follows it if the epilogue is WEFT_NORM_BY_ROWS. It takes a struct weft_norm_args. */
+struct weft_kernel_launch weft_norm_launch(const struct weft_call *call, unsigned most_blocks);
+
 /* The kernels that run a list of messages, one after the other. Each takes the same arguments. */
 struct weft_message_launches {
   int count;

@@ -7,4 +7,14 @@
 /* Makes a staged allreduce of sums into the fused call, and signs it as that. */
 void weft_attach_norm(struct weft_call *call, struct weft_norm norm, int nranks);
 
+/* What chooses the GPU's kernel for the norm by rows. */
+struct weft_norm_key {
+  weftDataType_t type;
+  uint32_t row_bytes;
+  bool fp32_residual;
+  bool aligned; /* every operand's rows are whole, aligned vectors */
+};
+
+struct weft_norm_key weft_norm_key_of(const struct weft_call *call);
+
 #endif

@@ -32,7 +32,8 @@ WEFT_INLINE void prefetch_arguments(const Arguments &arguments) {
 
 // The stream's next kernel may take its place on the GPU once every lane has called this. One lane must hold
 // back until the peers are known to be running, or that kernel could take the place that a peer on the same
-// GPU needs.
+// GPU needs. It must follow await_previous_kernel: the norm's kernel reads the caller's buffers once
+// admitted.
 WEFT_INLINE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

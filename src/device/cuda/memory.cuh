@@ -14,17 +14,6 @@ struct vector {
   uint64_t low, high;
 };
 
-// Between the lanes of one call, which share a GPU.
-WEFT_INLINE void local_release(uint64_t *word, uint64_t value) {
-  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
-}
-
-WEFT_INLINE uint64_t local_acquire(const uint64_t *word) {
-  uint64_t value;
-  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-  return value;
-}
-
 // Loads `v` from `at` if it is `wanted`. That is a predicate, since a branch would keep the load from being
 // in flight with the others. Any further operands are %4 and on.
 #define WEFT_LOAD_IF(wanted, v, at, instruction, ...)                                                        \

@@ -88,14 +88,6 @@ WEFT_INLINE uint64_t load_own_word(const uint64_t *word) {
   return weft_dev_load(word);
 }
 
-WEFT_INLINE void local_release(uint64_t *word, uint64_t value) {
-  weft_dev_store(word, value);
-}
-
-WEFT_INLINE uint64_t local_acquire(const uint64_t *word) {
-  return weft_dev_acquire(word);
-}
-
 /* A credit costs a CPU no fence, so it defers them only to test what a GPU does. */
 WEFT_INLINE bool defers_credits(const struct lane *lane) {
   return lane->host->imitates_gpu;

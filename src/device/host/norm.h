@@ -5,13 +5,19 @@
 #include "device/host/control.h"
 #include "device/norm.h"
 
-/* `type` is fp16, bf16 or fp32. */
-void weft_host_normalize(weft_reduce_fn *reduce, weftDataType_t type, struct weft_norm_row row);
+struct weft_host_norm {
+  const struct weft_norm *norm;
+  char *sums;
+  weftDataType_t type; /* theirs: fp16, bf16 or fp32 */
+  weft_reduce_fn *reduce;
+};
 
-/* The same for the `count` parts that this lane holds, at `offsets` from `row`, which is the first of many.
+void weft_host_normalize(const struct weft_host_norm *job, uint64_t row);
+
+/* The same for the `count` parts that this lane holds, at `offsets`, in any variant but that with row scales.
  * It publishes their sums of squares and waits for those of the rest of their rows. False if the lane fails.
  */
-bool weft_host_normalize_parts(struct lane lane, weftDataType_t type, struct weft_norm_row row,
-                               const uint32_t *offsets, int count);
+bool weft_host_normalize_parts(struct lane lane, const struct weft_host_norm *job, const uint32_t *offsets,
+                               int count);
 
 #endif

@@ -78,6 +78,15 @@ static bool shares_context(const struct weft_engine *engine) {
   return false;
 }
 
+/* The norm by rows waits for no peer, so it may fill a GPU that the rank has to itself. */
+static unsigned most_norm_blocks(const struct weft_engine *engine) {
+  const struct weft_endpoint *own = &engine->endpoints[engine->rank];
+  bool limited = engine->settings->max_ctas;
+  for (int peer = 0; peer < engine->nranks; peer++)
+    limited |= peer != engine->rank && weft_same_gpu(own, &engine->endpoints[peer]);
+  return limited ? engine->layout->geometry.lanes : (unsigned)own->sm_count;
+}
+
 /* The scratch holds the table of messages, and the loop. */
 static weftResult_t cuda_prepare(struct weft_engine *engine) {
   struct cuda_engine *cuda = engine->state;
@@ -89,6 +98,7 @@ static weftResult_t cuda_prepare(struct weft_engine *engine) {
     return result;
   cuda->table = (struct weft_message *)cuda->scratch->base;
   cuda->dependent_launch = engine->endpoints[engine->rank].compute_capability >= 90;
+  cuda->norm_blocks = most_norm_blocks(engine);
   cuda->order.branches = !shares_context(engine);
   weft_draw_map(engine, cuda->scratch->base + table_bytes);
   engine->map.status = resources->status;

@@ -83,6 +83,20 @@ static weftResult_t end(struct weft_engine *engine, struct visit *visit, weftRes
   return result;
 }
 
+/* The allreduce is on the stream already. So a failure here fails the communicator even in a capture, and
+ * later calls must still be ordered after that kernel. */
+static weftResult_t launch_norm(struct weft_engine *engine, struct visit *visit, const struct weft_call *call,
+                                weftStream_t stream) {
+  struct cuda_engine *cuda = engine->state;
+  struct weft_norm_args args = {engine->view.state, call->recv, call->norm};
+  weftResult_t result = launch(cuda, weft_norm_launch(call, cuda->norm_blocks), &args, stream);
+  if (result) {
+    visit->committed = true;
+    weft_order_end(&cuda->order, stream);
+  }
+  return result;
+}
+
 weftResult_t weft_cuda_run_collective(struct weft_engine *engine, const struct weft_call *call,
                                       weftStream_t stream, weftEvent_t launched) {
   struct cuda_engine *cuda = engine->state;
@@ -100,6 +114,8 @@ weftResult_t weft_cuda_run_collective(struct weft_engine *engine, const struct w
     result = weft_collective_launch(&what, call, engine->nranks, engine->layout->nislands);
   if (!result)
     result = launched ? launch_recording(launched, what, &args, stream) : launch(cuda, what, &args, stream);
+  if (!result && call->epilogue == WEFT_NORM_BY_ROWS)
+    result = launch_norm(engine, &visit, call, stream);
   if (!result)
     result = weft_order_end(&cuda->order, stream);
   return end(engine, &visit, result);

@@ -1,4 +1,4 @@
-/* A call becomes one kernel. */
+/* A call becomes one kernel, or two with the norm by rows. */
 #ifndef WEFT_ENGINE_CUDA_LAUNCH_H
 #define WEFT_ENGINE_CUDA_LAUNCH_H
 

@@ -13,8 +13,9 @@ struct cuda_engine {
   struct weft_order order; /* it holds the resources that graphs refer to */
   struct weft_vmm *scratch;
   struct weft_message *table;
-  char *saved_arena; /* in host memory, while suspended */
-  int arena_fd;      /* from reserving the arena again until the peers have it; else -1 */
+  char *saved_arena;    /* in host memory, while suspended */
+  int arena_fd;         /* from reserving the arena again until the peers have it; else -1 */
+  unsigned norm_blocks; /* the most that the norm by rows may take */
   bool dependent_launch;
 };
 

@@ -152,8 +152,10 @@ static weftResult_t host_run_collective(struct weft_engine *engine, const struct
   if (succeeded)
     return weftSuccess;
   poison(call->recv, call->output_bytes);
-  if (call->epilogue != WEFT_NO_EPILOGUE)
-    poison(weft_epilogue_output(call), call->output_bytes);
+  for (int i = 0; call->epilogue != WEFT_NO_EPILOGUE && i < WEFT_NORM_OUTPUTS; i++) {
+    struct weft_norm_output output = weft_norm_output(&call->norm, i);
+    poison(output.at, call->norm.rows * output.row_bytes);
+  }
   return lane_failed();
 }
 

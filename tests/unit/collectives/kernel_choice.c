@@ -49,10 +49,10 @@ Test(kernel_choice, the_norm_goes_in_parts_where_its_rows_are_whole_tiles) {
   struct weft_call whole = all_reduce(&layout, 8 * KIB, weftBfloat16), ragged = whole;
   weft_attach_norm(&whole, (struct weft_norm){.rows = 1, .row_bytes = 8 * KIB}, 8);
   weft_attach_norm(&ragged, (struct weft_norm){.rows = 32, .row_bytes = 256}, 8);
-  cr_expect(whole.epilogue == WEFT_NORM_IN_PARTS && weft_choose_workers(&whole) == whole.plan.workers);
+  cr_expect(whole.epilogue == WEFT_NORM_IN_PARTS);
   cr_expect(takes(&layout, whole, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
-  cr_expect(ragged.epilogue == WEFT_NORM_BY_ROWS && weft_choose_workers(&ragged) == WEFT_WIDE_WORKERS);
-  cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 0));
+  cr_expect(ragged.epilogue == WEFT_NORM_BY_ROWS);
+  cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
 }
 
 Test(kernel_choice, a_small_call_on_ragged_buffers_takes_the_kernel_for_any_rank_count) {
