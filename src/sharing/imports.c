@@ -46,10 +46,17 @@ static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owne
     owner->imports = import;
   }
   struct weft_ipc_import *mapping = &owner->imports->mapping;
+  const struct weft_endpoint *theirs = &engine->endpoints[owner->rank],
+                             *ours = &engine->endpoints[engine->rank];
+  /* Threads that share a GPU need no mapping. To make or end one could wait for a kernel of one of them, and
+   * keep the other from launching its own. */
+  if (engine->device >= 0 && request->piece.device == engine->device && weft_same_process(theirs, ours)) {
+    mapping->base = mapping->base ? mapping->base : (char *)(uintptr_t)request->piece.address;
+    return weftSuccess;
+  }
   if (request->pieces > 1)
     return weft_ipc_import_piece(mapping, &request->piece, fd, engine->device, request->bytes);
-  return weft_ipc_import(mapping, &request->piece, fd, engine->device, &engine->endpoints[owner->rank],
-                         &engine->endpoints[engine->rank]);
+  return weft_ipc_import(mapping, &request->piece, fd, engine->device, theirs, ours);
 }
 
 static void answer_request(const struct weft_engine *engine, struct weft_owner *owner) {

@@ -162,6 +162,7 @@ def counters(comm, kit):
     expect.assertGreater(counter.seconds, 0)
     expect.assertIn("weftAllReduce(count 20000, ", comm.recent_calls()[0].text)
     expect.assertEqual(comm.waited_seconds()[comm.rank], 0)
+    expect.assertEqual(comm.zero_copy_calls(), 0)
 
 
 @scenario

@@ -199,6 +199,7 @@ def test_late():
     report = verdict("late", [3], ranks[0].pid)
     assert [rank["host"] for rank in report["ranks"]] == [HOSTS[0]] * 2 + [HOSTS[1]] * 2
     assert [rank["channel"] for rank in report["ranks"]] == ["self", "shm", "tcp", "tcp"]
+    assert report["ranks"][2]["zero_copy_calls"] == 0
     (counter,) = report["ranks"][2]["counters"]
     assert (counter["function"], counter["bytes"]) == ("weftAllReduce", 8 * counter["calls"])
     eventually(lambda: 15e6 < verdict("late", [3], ranks[0].pid)["ranks"][3]["late_ns_per_call"] < 30e6)
