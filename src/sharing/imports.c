@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/thread.h"
 #include "bootstrap/local.h"
 #include "bootstrap/socket.h"
 #include "memory/ipc.h"
@@ -56,7 +57,15 @@ static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owne
   }
   if (request->pieces > 1)
     return weft_ipc_import_piece(mapping, &request->piece, fd, engine->device, request->bytes);
-  return weft_ipc_import(mapping, &request->piece, fd, engine->device, theirs, ours);
+#ifdef __SANITIZE_THREAD__ /* it takes mmap for a write, and cannot follow our answer through the owner to a \
+                              call */
+  AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+#endif
+  weftResult_t result = weft_ipc_import(mapping, &request->piece, fd, engine->device, theirs, ours);
+#ifdef __SANITIZE_THREAD__
+  AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+#endif
+  return result;
 }
 
 static void answer_request(const struct weft_engine *engine, struct weft_owner *owner) {

@@ -1,6 +1,7 @@
 /* A peer wrote the requests, so each is copied out of the ring and checked before use. */
 #include "transport/rma_service/serve.h"
 
+#include "base/thread.h"
 #include "transport/proxy/net.h"
 #include "transport/rma_service/wiring.h"
 
@@ -22,11 +23,6 @@ static const struct weft_region *examine(const struct weft_rma_service *service,
     region = region->next;
   return region && is_within(service, request, region) ? region : NULL;
 }
-
-#ifdef __SANITIZE_THREAD__
-void AnnotateIgnoreWritesBegin(const char *file, int line);
-void AnnotateIgnoreWritesEnd(const char *file, int line);
-#endif
 
 /* What orders this copy against the user's own accesses passes through the peer. ThreadSanitizer cannot
  * follow that into another process, so it checks only the copies made for ranks of this one. */
