@@ -124,6 +124,22 @@ class weftCollConfig_t(Structure):
     _fields_ = (("size", c_size_t), ("maxCTAs", c_int), ("launchCompletionEvent", c_void_p))
 
 
+class weftNorm_t(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("residual", c_void_p),
+        ("newResidual", c_void_p),
+        ("weight", c_void_p),
+        ("residualType", c_int),
+        ("weightType", c_int),
+        ("weightPlusOne", c_int),
+        ("epsilon", c_float),
+        ("quantized", c_void_p),
+        ("scale", c_void_p),
+        ("rowScales", c_void_p),
+    )
+
+
 class weftTransfer_t(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -204,7 +220,16 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weftReduceScatterConfig": (*_move, _op, _comm, _stream, _options),
     "weftScatterConfig": (*_move, _rank, _comm, _stream, _options),
     "weftAlltoAllConfig": (*_move, _comm, _stream, _options),
-    "weftAllReduceResidualRmsNorm": (*[_buffer] * 5, c_size_t, c_size_t, c_float, _type, _comm, _stream),
+    "weftAllReduceRmsNorm": (
+        _buffer,
+        _buffer,
+        c_size_t,
+        c_size_t,
+        _type,
+        POINTER(weftNorm_t),
+        _comm,
+        _stream,
+    ),
     "weftBarrier": (_comm, _stream),
     "weftSend": (_buffer, c_size_t, _type, _rank, _comm, _stream),
     "weftRecv": (_buffer, c_size_t, _type, _rank, _comm, _stream),

@@ -106,6 +106,13 @@ def locate_exact(buffer: object, device: int, name: str, written: bool, datatype
     return address
 
 
+def type_or_float32(buffer: object, name: str, datatype: int) -> int:
+    """The type to expect of a buffer that may be of `datatype` or of float32."""
+    dtype = getattr(buffer, "dtype", None)
+    is_float32 = dtype is not None and datatype_of(dtype, name) == _abi.weftFloat32
+    return _abi.weftFloat32 if is_float32 else datatype
+
+
 def locate_bytes(buffer: object, device: int, name: str, written: bool) -> tuple[int, int]:
     """The buffer's address and size."""
     address, count, datatype = locate(buffer, device, name, written)

@@ -1,15 +1,17 @@
 """A communicator's collectives, sends and receives."""
 
 from ctypes import c_int, sizeof
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from . import _abi
 from ._abi import Op
-from ._buffers import AnyBuffer, Buffer, locate, locate_exact, locate_pair, locate_typed
+from ._buffers import AnyBuffer, Buffer, locate, locate_exact, locate_pair, locate_typed, type_or_float32
 from ._errors import InvalidArgument, check
 from ._handle import Handle
 from ._library import lib
 from ._scalars import int32
+
+Residual = TypeVar("Residual", bound=Buffer | None)
 
 
 class PreMulSum(NamedTuple):
@@ -152,30 +154,60 @@ class Collectives:
     def all_reduce_residual_rms_norm(
         self,
         data: AnyBuffer,
-        residual: AnyBuffer,
+        residual: Residual,
         weight: Buffer,
         epsilon: float,
         *,
         out: AnyBuffer | None = None,
-        new_residual: AnyBuffer | None = None,
-    ) -> tuple[AnyBuffer, AnyBuffer]:
+        new_residual: Residual | None = None,
+        weight_plus_one: bool = False,
+        quantized: AnyBuffer | None = None,
+        scale: Buffer | None = None,
+        row_scales: Buffer | None = None,
+    ) -> tuple[AnyBuffer, Residual]:
         """Adds the ranks' sum of `data` to `residual`, and normalizes that over the last dimension.
 
         Returns the norm, in `out` or else `data`, and the sum, in `new_residual` or else `residual`.
+        `residual` may be None. The residuals and `weight` are of data's type or of float32.
+
+        With `quantized`, of float8_e4m3fn, the norm goes there instead and `out` or `data` gets the ranks'
+        sum. It needs either `scale`, one float32, or `row_scales`, which gets a float32 for each row.
         """
         handle = self._handle
         device = handle.device
         send, recv, count, datatype = locate_pair(data, out, device)
-        old = new = locate_exact(residual, device, "residual", new_residual is None, datatype, count)
+        norm = _abi.weftNorm_t(
+            sizeof(_abi.weftNorm_t), epsilon=float(epsilon), weightPlusOne=bool(weight_plus_one)
+        )
+        norm.residualType = datatype
+        if residual is not None:
+            norm.residualType = type_or_float32(residual, "residual", datatype)
+            norm.residual = norm.newResidual = locate_exact(
+                residual, device, "residual", new_residual is None, norm.residualType, count
+            )
+        elif new_residual is not None:
+            norm.residualType = type_or_float32(new_residual, "new_residual", datatype)
         if new_residual is not None:
-            new = locate_exact(new_residual, device, "new_residual", True, datatype, count)
-        scale, hidden = locate_typed(weight, device, "weight", False, datatype)
+            norm.newResidual = locate_exact(
+                new_residual, device, "new_residual", True, norm.residualType, count
+            )
+        norm.weightType = type_or_float32(weight, "weight", datatype)
+        norm.weight, hidden = locate_typed(weight, device, "weight", False, norm.weightType)
         if not hidden or data.shape[-1:] != (hidden,):
             raise InvalidArgument(f"weight has {hidden} elements, but data's shape is {tuple(data.shape)}")
-        buffers = (data, out, residual, new_residual, weight)
-        arguments = (send, recv, old, new, scale, count // hidden, hidden, float(epsilon), datatype)
-        handle.launch(lib.weftAllReduceResidualRmsNorm, buffers, *arguments, handle.pointer)
-        return data if out is None else out, residual if new_residual is None else new_residual
+        rows = count // hidden
+        if quantized is not None:
+            norm.quantized = locate_exact(quantized, device, "quantized", True, _abi.weftFloat8e4m3, count)
+        if scale is not None:
+            norm.scale = locate_exact(scale, device, "scale", False, _abi.weftFloat32, 1)
+        if row_scales is not None:
+            norm.rowScales = locate_exact(row_scales, device, "row_scales", True, _abi.weftFloat32, rows)
+        buffers = (data, out, residual, new_residual, weight, quantized, scale, row_scales)
+        handle.launch(
+            lib.weftAllReduceRmsNorm, buffers, send, recv, rows, hidden, datatype, norm, handle.pointer
+        )
+        normed = quantized if quantized is not None else data if out is None else out
+        return normed, residual if new_residual is None else new_residual
 
     def barrier(self) -> None:
         """On a GPU it holds up the stream, not the caller."""

@@ -120,8 +120,9 @@ struct norm_request {
   bool needs_residual;
 };
 
+/* Without rows any pointer may be NULL, so the ranks' variants cannot be compared. */
 static struct weft_norm norm_of(const struct norm_request *request, const weftNorm_t *norm) {
-  unsigned variant = variant_of(norm, request->type);
+  unsigned variant = request->rows ? variant_of(norm, request->type) : 0;
   return (struct weft_norm){.residual = norm->residual,
                             .new_residual = norm->newResidual,
                             .weight = norm->weight,

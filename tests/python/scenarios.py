@@ -133,6 +133,40 @@ def fused_norm(comm, kit):
 
 
 @scenario
+def fused_norm_options(comm, kit):
+    weight, sums = [0.5, -1, 2], reduced(comm)
+    rms = [math.sqrt(sum(value**2 for value in sums[row : row + 3]) / 3) for row in (0, 3)]
+    for residual, new_residual in ((None, None), (None, kit.zeros(N)), (kit.zeros(N), None)):
+        data = kit.make(series(comm.rank), "float16").reshape(2, 3)
+        normed, added = comm.all_reduce_residual_rms_norm(
+            data, residual, kit.make(weight), 0, new_residual=new_residual, weight_plus_one=True
+        )
+        expect.assertIs(added, residual if new_residual is None else new_residual)
+        if added is not None:
+            holds(added, sums)
+        for i, value in enumerate(normed.reshape(-1).tolist()):
+            expect.assertAlmostEqual(value, sums[i] / rms[i // 3] * (1 + weight[i % 3]), delta=0.002)
+
+
+@scenario
+def fused_norm_in_fp8(comm, kit):
+    if not hasattr(kit.library, "float8_e4m3fn"):
+        expect.skipTest(f"{kit.module} has no fp8")
+    weight, scales = kit.make([1, -2, 0.5, 4], "bfloat16"), kit.zeros(2)
+    for options, due in (
+        ({"scale": kit.make([1 / 128])}, [128, -256, 64, 448]),
+        ({"row_scales": scales}, [112, -224, 56, 448]),
+    ):
+        data, fp8 = kit.make([2] * 8, "bfloat16").reshape(2, 4), kit.zeros(8).to(kit.dtype("float8_e4m3fn"))
+        normed, _ = comm.all_reduce_residual_rms_norm(data, None, weight, 0, quantized=fp8, **options)
+        expect.assertIs(normed, fp8)
+        holds(fp8.float(), due * 2)
+        holds(data, [2 * comm.size] * 8)
+    for scale in scales.tolist():
+        expect.assertAlmostEqual(scale, 4 / 448)
+
+
+@scenario
 def split_and_shrink(comm, kit):
     with comm.split(0, -comm.rank) as backwards:
         expect.assertEqual((backwards.rank, backwards.size), (comm.size - 1 - comm.rank, comm.size))

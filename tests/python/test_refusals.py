@@ -74,6 +74,20 @@ class Refusals(unittest.TestCase):
         holds(comm.all_reduce(frozen(2), NUMPY.make([1, 1])), [0, 0])
 
     @on_ranks(1)
+    def test_the_options_of_the_norm_are_checked(self, comm):
+        def norm(residual=None, **options):
+            data = zeros(8, "float16").reshape(2, 4)
+            comm.all_reduce_residual_rms_norm(data, residual, zeros(4), 0, **options)
+
+        self.refuses("residual is of float64; expected float16", norm, zeros(8, "float64"), kind=TypeError)
+        self.refuses("expected float32", norm, zeros(8), new_residual=zeros(8, "float16"), kind=TypeError)
+        self.refuses("expected float8_e4m3fn", norm, quantized=zeros(8, "uint8"), kind=TypeError)
+        self.refuses("scale has 2 elements; expected 1", norm, scale=zeros(2))
+        self.refuses("row_scales has 1 elements; expected 2", norm, row_scales=zeros(1))
+        self.refuses("row_scales is read-only", norm, row_scales=frozen(2))
+        self.refuses("quantized is NULL", norm, scale=zeros(1))
+
+    @on_ranks(1)
     def test_numbers_do_not_wrap(self, comm):
         window = weft.Window(comm, zeros(4))
         self.refuses("root is 4294967296", comm.broadcast, zeros(1), root=2**32)

@@ -11,11 +11,24 @@
 
 extern const weftDataType_t norm_types[NORM_TYPES];
 
-enum operand { SUMMAND, RESIDUAL, WEIGHT, NORMED, NEW_RESIDUAL, OPERANDS };
+/* The inputs come first. NORMED is recvbuff. */
+enum operand { SUMMAND, RESIDUAL, WEIGHT, SCALE, NORMED, NEW_RESIDUAL, QUANTIZED, ROW_SCALES, OPERANDS };
+
+/* A layer with none of these calls weftAllReduceResidualRmsNorm, and any other weftAllReduceRmsNorm. */
+enum norm_option {
+  NO_RESIDUAL = 1,
+  NO_NEW_RESIDUAL = 2,
+  FP32_RESIDUAL = 4,
+  FP32_WEIGHT = 8,
+  PLUS_ONE = 16,
+  FP8_STATIC = 32,
+  FP8_BY_ROW = 64,
+};
 
 struct layer {
   struct team *team;
   weftDataType_t type;
+  unsigned options;
   size_t hidden, row_bytes;
   float epsilon;
   uint8_t *rows[OPERANDS];
@@ -32,11 +45,13 @@ struct norm_call {
 };
 
 /* Collective. The team's batch must be empty. */
-void layer_open(struct layer *layer, struct team *team, weftDataType_t type, size_t hidden);
+void layer_open(struct layer *layer, struct team *team, weftDataType_t type, size_t hidden, unsigned options);
 void layer_close(struct layer *layer);
 
 /* Takes buffers from the team's arena, which batch_clear gives back. */
 struct norm_call norm_place(const struct layer *layer, size_t rows, unsigned form);
+
+weftNorm_t norm_arguments(const struct norm_call *call);
 
 /* Collective: places, fills, issues and verifies one call. */
 void norm_run(const struct layer *layer, size_t rows, unsigned form);

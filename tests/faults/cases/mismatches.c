@@ -85,6 +85,82 @@ static void norms_differ(struct rank *self) {
   }
 }
 
+/* Options of a fused norm on bf16 rows, and how a mismatch describes them. */
+struct norm_variant {
+  bool no_residual, fp32_residual, fp32_weight, plus_one, static_scale, row_scales;
+  const char *words;
+};
+
+static void check_poisoned(struct buffer output, const char *name) {
+  size_t at = 0;
+  while (at < output.bytes && output.host[at] == 0xff)
+    at++;
+  check(at == output.bytes, "byte %zu of %s is not poisoned", at, name);
+}
+
+/* The call is due to fail. */
+static weftResult_t attempt_variant(struct rank *self, weftComm_t comm, size_t hidden,
+                                    struct norm_variant variant) {
+  enum { ROWS = 3 };
+  struct arena *arena = self->arena;
+  size_t count = ROWS * hidden;
+  arena->used = 0;
+  struct buffer data = arena_take(arena, count * 2, 0),
+                residual = arena_take(arena, count * (variant.fp32_residual ? 4 : 2), 0),
+                weight = arena_take(arena, hidden * 4, 0), quantized = arena_take(arena, count, 0),
+                scales = arena_take(arena, ROWS * sizeof(float), 0);
+  struct buffer all[] = {data, residual, weight, quantized, scales};
+  for (size_t i = 0; i < LENGTH(all); i++)
+    memset(all[i].host, 0x3c, all[i].bytes);
+  weftNorm_t norm = WEFT_NORM_INITIALIZER;
+  norm.residual = variant.no_residual ? NULL : residual.device;
+  norm.newResidual = residual.device;
+  norm.weight = weight.device;
+  norm.residualType = variant.fp32_residual ? weftFloat32 : weftBfloat16;
+  norm.weightType = variant.fp32_weight ? weftFloat32 : weftBfloat16;
+  norm.weightPlusOne = variant.plus_one;
+  norm.quantized = variant.static_scale || variant.row_scales ? quantized.device : NULL;
+  norm.scale = variant.static_scale ? (void *)scales.device : NULL;
+  norm.rowScales = variant.row_scales ? (void *)scales.device : NULL;
+  arena->engine->upload(arena);
+  weftResult_t result = weftAllReduceRmsNorm(data.device, data.device, ROWS, hidden, weftBfloat16, &norm,
+                                             comm, arena->streams[0]);
+  arena->engine->download(arena);
+  if (result && data.host[0] == 0x3c) /* it was refused, since two other ranks had found the mismatch */
+    return result;
+  if (!result && self->options->memory == weftMemoryCuda)
+    CHECK_WEFT(weftCommGetAsyncError(comm, &result));
+  check_poisoned(data, "recvbuff");
+  check_poisoned(residual, "newResidual");
+  if (norm.quantized)
+    check_poisoned(quantized, "quantized");
+  if (norm.rowScales)
+    check_poisoned(scales, "rowScales");
+  return result;
+}
+
+/* On a GPU, the short rows go in parts where the variant allows, and the ragged ones by rows. */
+static void norm_variants_differ(struct rank *self) {
+  static const struct norm_variant
+      plain = {.words = "epsilon 0, bfloat16)"},
+      odd[] = {
+          {.no_residual = true,
+           .words = "weftAllReduceRmsNorm(rows 3, hidden 256, epsilon 0, bfloat16, no residual)"},
+          {.plus_one = true, .words = "bfloat16, 1 + weight)"},
+          {.static_scale = true, .words = "bfloat16, fp8 scale)"},
+          {.fp32_weight = true, .words = "bfloat16, fp32 weight)"},
+          {.fp32_residual = true, .row_scales = true, .words = "bfloat16, fp32 residual, fp8 row scales)"}};
+  for (size_t i = 0; i < LENGTH(odd); i++) {
+    weftComm_t comm = join(self, NULL);
+    bool is_odd = self->rank == (int)i % self->size;
+    check_result(attempt_variant(self, comm, i % 2 ? 1001 : 256, is_odd ? odd[i] : plain), weftInvalidUsage,
+                 odd[i].words);
+    check_says(weftGetLastError(comm), "%s", plain.words);
+    check_says(weftGetLastError(comm), "%s", odd[i].words);
+    leave(self, comm);
+  }
+}
+
 /* A send that fits its slots may succeed. */
 static void sizes_differ(struct rank *self) {
   static const size_t sizes[][2] = {
@@ -161,6 +237,7 @@ static void special_values(struct rank *self) {
 const struct test_case mismatch_cases[] = {
     {"mismatch", .run_fresh = calls_differ},
     {"norm-mismatch", .run_fresh = norms_differ},
+    {"norm-variant-mismatch", .run_fresh = norm_variants_differ},
     {"message-mismatch", .run_fresh = sizes_differ},
     {"mismatch-abort", .run_fresh = cause_outlasts_abort, .needs = NEEDS_PROCESSES | NEEDS_HOST},
     {"special-values", .run_fresh = special_values},

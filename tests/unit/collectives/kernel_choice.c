@@ -55,6 +55,32 @@ Test(kernel_choice, the_norm_goes_in_parts_where_its_rows_are_whole_tiles) {
   cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
 }
 
+static struct weft_call fused(int nranks, uint64_t rows, struct weft_norm norm) {
+  struct weft_layout layout = gpus(nranks);
+  struct weft_call call = all_reduce(&layout, rows * 8 * KIB, weftBfloat16);
+  norm.rows = rows, norm.row_bytes = 8 * KIB;
+  weft_attach_norm(&call, norm, nranks);
+  return call;
+}
+
+Test(kernel_choice, a_lane_takes_whole_rows_if_it_has_few_peers_to_send_them_to) {
+  struct weft_call few = fused(2, 3, (struct weft_norm){0}), many = fused(8, 1, (struct weft_norm){0});
+  cr_expect(few.rows_within_lanes && few.plan.lanes == 3 && few.plan.workers == 16);
+  cr_expect(!many.rows_within_lanes && many.plan.lanes > 1);
+
+  /* The ranks' buffers may differ, but their plans must not. */
+  struct weft_call unaligned = fused(2, 3, (struct weft_norm){.weight = (char *)2});
+  cr_expect(unaligned.epilogue == WEFT_NORM_BY_ROWS && unaligned.plan.slot_bytes == few.plan.slot_bytes);
+}
+
+Test(kernel_choice, variants_with_fp32_operands_or_row_scales_go_by_rows) {
+  for (unsigned option = 1; option < 1 << WEFT_NORM_VARIANT_BITS; option *= 2) {
+    bool in_parts = option & (WEFT_NORM_NO_RESIDUAL | WEFT_NORM_PLUS_ONE | WEFT_NORM_STATIC_SCALE);
+    cr_expect_eq(fused(4, 1, (struct weft_norm){.variant = option}).epilogue,
+                 in_parts ? WEFT_NORM_IN_PARTS : WEFT_NORM_BY_ROWS, "option %u", option);
+  }
+}
+
 Test(kernel_choice, a_small_call_on_ragged_buffers_takes_the_kernel_for_any_rank_count) {
   struct weft_layout layout = gpus(4);
   struct weft_call call = all_reduce(&layout, 8 * KIB, weftBfloat16);
