@@ -51,8 +51,11 @@ weft_layer(api weft_gate)
 
 # The collectives' kernels, once for each arithmetic and tiling: see device/cuda/specialization.cuh.
 if(WEFT_HAVE_CUDA)
-  foreach(tiling WIDE NARROW)
+  foreach(tiling WIDE NARROW QUICK)
     foreach(math ANY NONE BF16 FP16 FP32)
+      if(tiling STREQUAL QUICK AND math MATCHES "ANY|NONE") # those kernels only sum
+        continue()
+      endif()
       set(kernels weft_kernels_${math}_${tiling})
       add_library(${kernels} OBJECT collectives/cuda/instances.cu)
       target_link_libraries(${kernels} PRIVATE weft_internal)

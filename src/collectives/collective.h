@@ -1,4 +1,4 @@
-/* What comes before and after the algorithm in one lane's run of a collective, on either engine. */
+/* What comes before the algorithm in one lane's run of a collective, on either engine. */
 #ifndef WEFT_COLLECTIVES_COLLECTIVE_H
 #define WEFT_COLLECTIVES_COLLECTIVE_H
 
@@ -19,15 +19,6 @@ WEFT_INLINE bool collective_begin(struct lane *lane, const struct weft_call *cal
   if (!ROLES_OVERLAP && lane->packets)
     handshake(lane, HANDSHAKE_POSTED, false);
   return true;
-}
-
-/* What is done to a reduction's result once the algorithm has stored it. Every thread of the lane calls this,
- * also after a failure. `properties` are the algorithm's. */
-WEFT_INLINE void run_epilogue(struct lane *lane, const struct weft_call *call, unsigned properties) {
-  if (call->epilogue == WEFT_NORM_IN_PARTS)
-    norm_in_parts(lane, call, properties);
-  else if (call->epilogue == WEFT_NORM_BY_ROWS)
-    norm_by_rows(lane, call);
 }
 
 #endif

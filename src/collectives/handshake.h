@@ -14,17 +14,14 @@
 #include "device/mailbox.h"
 #include "device/primitives.h"
 
-/* `offer` is added to the signature's second word. */
-WEFT_INLINE void post_signature_to(struct lane *lane, int position, uint64_t offer, bool more) {
-  link_signal(lane, position, mailbox(lane, 0), mailbox_tag(lane) | lane->signature.count, true);
-  link_signal(lane, position, mailbox(lane, 1), mailbox_tag(lane) | lane->signature.what | offer, more);
-}
-
 WEFT_INLINE void post_signature(struct lane *lane, struct team team, bool more) {
+  uint64_t tag = mailbox_tag(lane);
   FOR_CONTROL (i, lane, team.size) {
     int position = team_position(lane, team, i);
-    if (position != own_position(lane))
-      post_signature_to(lane, position, 0, more);
+    if (position != own_position(lane)) {
+      link_signal(lane, position, mailbox(lane, 0), tag | lane->signature.count, true);
+      link_signal(lane, position, mailbox(lane, 1), tag | lane->signature.what, more);
+    }
   }
   control_sync(lane);
 }

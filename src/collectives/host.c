@@ -25,31 +25,54 @@ WEFT_INLINE struct lane lane_start(const struct weft_host_work *work, struct wef
 #define RUN_ALGORITHM(id, name, serves, packets, properties, planner, function, kernels)                     \
   case id: function(&lane, call); break;
 
+/* False if the lane has failed. Sets `*done` unless the call is to take its staged plan after all. */
+static __attribute__((noinline)) bool run_zero_copy(struct lane lane, const struct weft_call *call,
+                                                    bool *done) {
+  struct peer_buffers buffers;
+  struct offers offers;
+  lane.packets = false, lane.buffers = &buffers;
+  locate_offers(&lane, call, &offers);
+  draft_offers(&lane, call, &offers);
+  enum weft_sharing sharing = exchange_offers(&lane, call, &offers, false);
+  *done = sharing != WEFT_STAGED;
+  if (*done && !lane.failed) {
+    load_samples(&lane, call, &offers, sharing);
+    if (lane.reduces)
+      reduce_edges(&lane, call, sharing);
+    move_block(&lane, call, sharing);
+    uint64_t *count = &lane.view->state->counters.zero_copy_calls;
+    if (lane.id == 0 && !lane.view->uncounted)
+      __atomic_store_n(count, *count + 1, __ATOMIC_RELAXED);
+  }
+  if (*done)
+    finish_zero_copy(&lane, call, &offers, sharing);
+  return !lane.failed;
+}
+
 WEFT_INLINE bool collective_lane(const struct weft_host_work *work, struct weft_host_lane *host, int id,
                                  enum weft_protocol protocol) {
   const struct weft_call *call = work->call;
   uint64_t scalars[WEFT_MAX_RANKS];
-  struct peer_buffers buffers;
   struct lane lane = lane_start(work, host, id, protocol);
   lane.reduces = weft_traits_of(call->kind)->reduces;
   lane.scalars = scalars;
-  lane.buffers = &buffers;
   lane.signature = call->signature;
-  enum weft_sharing sharing =
-      !lane.across && call->zero_copy.piece_bytes ? exchange_offers(&lane, call) : WEFT_STAGED;
-  if (sharing != WEFT_STAGED) {
-    zero_copy(&lane, call, sharing);
-    uint64_t *count = &work->view->state->counters.zero_copy_calls;
-    if (id == 0 && !work->view->uncounted)
-      __atomic_store_n(count, *count + 1, __ATOMIC_RELAXED);
-  } else if (collective_begin(&lane, call, true)) {
+  bool done = false;
+  if (!lane.across && call->zero_copy.piece_bytes) {
+    lane.failed = !run_zero_copy(lane, call, &done);
+    lane.handshake = HANDSHAKE_DONE;
+  }
+  if (!done && collective_begin(&lane, call, true)) {
     switch (call->plan.algorithm) {
       WEFT_ALGORITHM_TABLE(RUN_ALGORITHM)
     default: __builtin_trap(); /* a plan comes from the same table */
     }
     finish_handshake(&lane);
   }
-  run_epilogue(&lane, call, weft_algorithms[call->plan.algorithm].properties);
+  if (call->epilogue == WEFT_NORM_IN_PARTS)
+    norm_in_parts(&lane, call, weft_algorithms[call->plan.algorithm].properties);
+  else if (call->epilogue == WEFT_NORM_BY_ROWS)
+    norm_by_rows(&lane, call);
   return !lane.failed;
 }
 

@@ -20,6 +20,12 @@ static bool is_aligned(const struct weft_call *call) {
   return ((uintptr_t)call->send | (uintptr_t)call->recv | call->bytes | call->gap) % WEFT_VECTOR_BYTES == 0;
 }
 
+static bool tiling_fits(enum weft_tiling tiling, const struct weft_call *call) {
+  if (!call->plan.narrow)
+    return tiling == WEFT_TILING_WIDE;
+  return tiling == WEFT_TILING_NARROW || (tiling == WEFT_TILING_QUICK && call->kind == WEFT_ALL_REDUCE);
+}
+
 static bool ranks_fit(int ranks, const struct weft_call *call, int nranks) {
   return !ranks || (ranks == nranks && is_aligned(call));
 }
@@ -30,8 +36,7 @@ static bool find_row(struct weft_kernel_key *key, enum weft_math math, const str
   for (int i = 0; i < entry->nkernels; i++) {
     const struct weft_kernel_row *row = &entry->kernels[i];
     if (row->maths >> math & 1 && row->protocol == weft_protocol_of(&call->plan, nislands) &&
-        (row->tiling == WEFT_TILING_NARROW) == call->plan.narrow && ranks_fit(row->ranks, call, nranks) &&
-        (!row->all_reduce || call->kind == WEFT_ALL_REDUCE)) {
+        tiling_fits(row->tiling, call) && ranks_fit(row->ranks, call, nranks)) {
       *key = (struct weft_kernel_key){call->plan.algorithm, i, row->tiling, math};
       return true;
     }

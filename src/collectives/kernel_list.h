@@ -11,9 +11,8 @@
 struct weft_kernel_row {
   enum weft_protocol protocol;
   enum weft_tiling tiling;
-  int ranks;       /* it serves only this rank count, and only buffers of whole aligned vectors; 0 for any */
-  unsigned maths;  /* there is a kernel for each enum weft_math whose bit is set */
-  bool all_reduce; /* it serves no other kind of call */
+  int ranks;      /* it serves only this rank count, and only buffers of whole aligned vectors; 0 for any */
+  unsigned maths; /* there is a kernel for each enum weft_math whose bit is set */
 };
 
 enum {

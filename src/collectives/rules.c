@@ -17,9 +17,9 @@
 /* clang-format off */
 /* kinds                       ranks      size       algorithm      lag      lanes lane      slot */
 static const struct weft_rule same_gpu[] = {
-  {ALL_REDUCE,                 2,         224 * KIB, WEFT_ONE_SHOT, PACKETS, 64,   2 * KIB,  0},
+  {ALL_REDUCE,                 2,         304 * KIB, WEFT_ONE_SHOT, PACKETS, 64,   1 * KIB,  0},
   {ALL_REDUCE,                 4,         128 * KIB, WEFT_ONE_SHOT, PACKETS, 64,   2 * KIB,  0},
-  {ALL_REDUCE,                 8,         64 * KIB,  WEFT_ONE_SHOT, PACKETS, 9,    4 * KIB,  0},
+  {ALL_REDUCE,                 8,         32 * KIB,  WEFT_ONE_SHOT, PACKETS, 8,    1 * KIB,  0},
   {ALL_REDUCE,                 ANY_RANKS, 16 * KIB,  WEFT_ONE_SHOT, PACKETS, 64,   2 * KIB,  0},
   {REDUCES,                    2,         2 * MIB,   WEFT_TWO_SHOT, PACKETS, 64,   512,      0},
   {REDUCES,                    4,         1 * MIB,   WEFT_TWO_SHOT, PACKETS, 64,   512,      0},

@@ -82,7 +82,7 @@ static bool has_common_vectors(const struct weft_call *call) {
   uintptr_t send = (uintptr_t)call->send, recv = (uintptr_t)call->recv;
   switch (call->kind) {
   case WEFT_ALL_REDUCE: return (send ^ recv) % WEFT_VECTOR_BYTES == 0;
-  case WEFT_REDUCE_SCATTER: return (send | call->bytes) % WEFT_VECTOR_BYTES == 0;
+  case WEFT_REDUCE_SCATTER: return (send | recv | call->bytes) % WEFT_VECTOR_BYTES == 0;
   case WEFT_ALL_GATHER: return (recv | call->bytes) % WEFT_VECTOR_BYTES == 0 && !call->gap;
   default: return false;
   }
@@ -94,6 +94,9 @@ static bool is_worth_zero_copy(const struct weft_layout *layout, enum weft_fabri
   /* A GPU's control has a thread for each offer. */
   if (layout->nislands > 1 || layout->nranks == 1 ||
       (fabric != WEFT_CPU_MEMORY && layout->nranks > WEFT_WARP))
+    return false;
+  if (fabric != WEFT_CPU_MEMORY &&
+      !layout->geometry.packet_half_bytes) /* it finds its blocks as packets do */
     return false;
   /* Between GPUs zero-copy crosses the link six times, and packets once or twice. */
   struct weft_linked_gpus gpus;

@@ -28,23 +28,21 @@ enum weft_sharing {
   WEFT_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
 };
 
-/* Every rank's offer, by position. */
+/* Where we find every rank's buffers, by position. */
 struct peer_buffers {
   char *inputs[WEFT_MAX_RANKS], *outputs[WEFT_MAX_RANKS];
-  uint64_t facts[WEFT_MAX_RANKS];
   enum weft_sharing sharing;
 };
 
 /* Private to each thread. */
 struct lane {
   /* Constants in every instance of an algorithm, which the compiler propagates. */
-  bool packets; /* data is its own signal (packet.h); otherwise it is complete when its round is signalled */
-  bool across;  /* there are several islands */
-  bool reduces; /* the call is a reduction */
-  bool all_reduce;    /* GPU only: the instance serves no other kind of call */
-  bool arenas;        /* GPU only: it finds its blocks through the view, and has no map */
-  bool control;       /* GPU only: this thread's role */
-  bool all_work;      /* GPU only: the control is a worker too */
+  bool packets;  /* data is its own signal (packet.h); otherwise it is complete when its round is signalled */
+  bool across;   /* there are several islands */
+  bool reduces;  /* the call is a reduction */
+  bool arenas;   /* GPU only: it finds its blocks through the view, and has no map */
+  bool control;  /* GPU only: this thread's role */
+  bool all_work; /* GPU only: the control is a worker too */
   bool shows_waits;   /* GPU only: this is the control, within the algorithm, whose waits are for peers */
   bool once;          /* GPU only: no worker has a second tile in any stage */
   uint64_t result[2]; /* GPU only: the first vector of the tile that this thread last delivered */

@@ -3,19 +3,20 @@
  * Roles
  *   FOR_CONTROL(i, lane, n)        shares 0 to n-1 among the control's threads
  *   FOR_CONTROL_ONCE               the same without a loop, where n is at most a warp on a GPU
- *   is_control, is_worker          whether this thread plays that role
- *   ROLES_OVERLAP                  whether the control runs while a worker waits; on the CPU it does not
- *   enlist_control                 makes the control one more worker, for the rest of the call
- *   worker_count
- *   tile_bytes(lane, n)            the tile that a worker takes at once from n sources; tiles_in counts them
- *   control_sync, lane_sync        barriers, which also pass `failed` on; true while nobody has failed
- *   control_any, control_draw      a vote, and a ticket from a shared counter
+ *   control_item(i)                where such a loop keeps what it knows of i, in a private array of
+ * CONTROL_ITEMS compute_now                    keeps the GPU's compiler from putting off an address until it
+ * is used is_control, is_worker          whether this thread plays that role ROLES_OVERLAP whether the
+ * control runs while a worker waits; on the CPU it does not enlist_control                 makes the control
+ * one more worker, for the rest of the call worker_count tile_bytes(lane, n)            the tile that a
+ * worker takes at once from n sources; tiles_in counts them control_sync, lane_sync        barriers, which
+ * also pass `failed` on; true while nobody has failed control_any, control_draw      a vote, and a ticket
+ * from a shared counter
  *
  * Words, for the control. Their loads and stores are weft/detail/primitives.h's. An acquire shows the whole
  * lane the writer's data from the next lane_sync on.
  *   release_data                   orders the lane's writes up to its last lane_sync before later word stores
  *   load_after_data                a load that follows the lane's loads up to its last lane_sync
- *   load_own_word, prefetch_word   a load of our own memory that a cache may serve, and an early start for it
+ *   load_pair, acquire_pair        two words at once
  *   defers_credits                 whether a receive leaves its last credit to the next: see signal_steps
  *   post_directly, wake_progress   hand a descriptor to the proxy without the queue, or say that it has one
  *   descriptors_flush              starts what has been posted on its way

@@ -8,6 +8,7 @@ enum weft_math { WEFT_MATH_NONE, WEFT_MATH_ANY, WEFT_MATH_BF16, WEFT_MATH_FP16, 
 /* How a kernel's workers take their tiles. */
 enum weft_tiling {
   WEFT_TILING_NARROW, /* a single row each, which is quickest while there are workers to spare */
+  WEFT_TILING_QUICK,  /* the same, in the allreduces of collectives/cuda/quick_all_reduce.cuh */
   WEFT_TILING_WIDE,   /* many rows */
 };
 

@@ -48,6 +48,11 @@ enum { WEFT_OFFER_SHIFT = 34 };
 #define WEFT_OFFER_MASK (UINT64_C(3) << WEFT_OFFER_SHIFT)
 #define WEFT_STALE_MAPPING (UINT64_C(2) << WEFT_OFFER_SHIFT)
 
+/* A call's number in a word that leaves those two bits free. */
+WEFT_INLINE uint64_t weft_own_offer_tag(uint64_t number) {
+  return (number << (WEFT_OFFER_SHIFT + 2) | number >> (62 - WEFT_OFFER_SHIFT)) & ~WEFT_OFFER_MASK;
+}
+
 /* In `what` of any call but a gate or a fused norm: the caller's limit on its lanes, or 0. The plan depends
  * on it. */
 enum { WEFT_LANE_CAP_SHIFT = 36 };

@@ -73,7 +73,8 @@ struct weft_state {
   struct weft_waiting waiting[WEFT_MAX_RANKS]; /* by position */
   uint64_t arrivals[WEFT_MAX_LANES]; /* CPU only: one past the last fused call that each lane has summed */
   uint64_t norm_parts[WEFT_NORM_PARTS][2]; /* sums of squares: see part_sum_word */
-  uint64_t own_offers[2];                  /* by parity: see own_offer_word */
+  /* A struct weft_header as far as its offers, through which lane 0 makes the other lanes its offer. */
+  __attribute__((aligned(32))) uint64_t own_header[offsetof(struct weft_header, proof) / sizeof(uint64_t)];
   uint64_t next_ticket;
   uint64_t known_consumed; /* the queue's `consumed` when last read, which saves reading host memory */
   uint32_t reporter;       /* taken by the first thread to find a fault */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "device/signature.h"
+
 /* Every word reads as it would just before the call, round or chunk that follows `first`. */
 struct weft_header weft_first_header(uint64_t first) {
   struct weft_header header = {0};
@@ -92,7 +94,8 @@ void weft_first_state(const struct weft_engine *engine, struct weft_state *state
     state->arrivals[lane] = first;
   for (int part = 0; part < WEFT_NORM_PARTS; part++)
     state->norm_parts[part][1] = first;
-  state->own_offers[0] = state->own_offers[1] = first << 2; /* an earlier call's, with no offer */
+  for (int word = 0; word < 4; word++) /* the signatures of the call before the first */
+    state->own_header[word] = weft_own_offer_tag(first);
   state->next_ticket = state->known_consumed = first;
   state->map = engine->map;
 }

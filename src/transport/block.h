@@ -20,7 +20,7 @@ enum {
   WEFT_MAX_LANES = 64,
   WEFT_MESSAGE_DEPTH = 4,
   WEFT_MESSAGE_PACKET_BYTES = 4096,
-  WEFT_OFFER_WORDS = 3,
+  WEFT_OFFER_WORDS = 4,
   WEFT_HEADER_BYTES = 4096,
   WEFT_VECTOR_BYTES = 16,
   WEFT_SLOT_ALIGNMENT = 128, /* whole cache lines, on either engine */
@@ -32,7 +32,6 @@ struct weft_header {
   uint64_t scalars[2];                  /* its PreMulSum scalar, by parity */
   uint64_t rounds[WEFT_MAX_LANES];      /* rounds that each of its lanes has finished */
   uint64_t offers[2][WEFT_OFFER_WORDS]; /* where we find its buffers for a zero-copy call, by parity */
-  uint64_t quit;                        /* it has failed in a zero-copy call */
   uint64_t proof[2];                    /* init's trial transfer: a payload and its signal */
   uint64_t credits[WEFT_MAX_LANES];     /* chunks of ours that each of its lanes has received */
   uint64_t stamps[WEFT_MAX_LANES][WEFT_MESSAGE_DEPTH]; /* which chunk each message slot holds */

@@ -6,10 +6,6 @@
 
 enum way { WAY_IN, WAY_OUT }; /* towards a block's home, and away from it */
 
-WEFT_INLINE enum weft_kind kind_of(const struct lane *lane, const struct weft_call *call) {
-  return lane->all_reduce ? WEFT_ALL_REDUCE : (enum weft_kind)call->kind;
-}
-
 WEFT_INLINE bool goes_in(enum weft_kind kind) {
   return kind != WEFT_ALL_GATHER;
 }
@@ -36,7 +32,7 @@ WEFT_INLINE uint64_t rank_offset(const struct lane *lane, const struct weft_call
 
 WEFT_INLINE struct block home_block(const struct lane *lane, const struct weft_call *call, int position) {
   struct block message = block_at(0, call->bytes);
-  if (kind_of(lane, call) == WEFT_REDUCE_SCATTER || kind_of(lane, call) == WEFT_ALL_GATHER)
+  if (call->kind == WEFT_REDUCE_SCATTER || call->kind == WEFT_ALL_GATHER)
     return block_at(rank_offset(lane, call, position), call->bytes);
 
   /* Islands take equal shares whatever their sizes, so that each sends the least that it can. */
@@ -47,7 +43,7 @@ WEFT_INLINE struct block home_block(const struct lane *lane, const struct weft_c
                         position - island_first(lane, island), weft_round_up(each, WEFT_VECTOR_BYTES));
   }
   /* A broadcast's root is home to nothing, so that it sends the message only once. */
-  if (kind_of(lane, call) == WEFT_BROADCAST)
+  if (call->kind == WEFT_BROADCAST)
     return position == call->root
                ? block_at(0, 0)
                : block_within(message, position - (position > call->root), call->plan.block_bytes);
@@ -60,7 +56,7 @@ WEFT_INLINE struct piece home_piece(const struct lane *lane, const struct weft_c
 }
 
 WEFT_INLINE int ways_taken(const struct lane *lane, const struct weft_call *call) {
-  return ways_on_a_link(kind_of(lane, call), lane->across, !lane->packets && call->plan.pulls);
+  return ways_on_a_link((enum weft_kind)call->kind, lane->across, !lane->packets && call->plan.pulls);
 }
 
 WEFT_INLINE int way_index(int ways, enum way way) {

@@ -88,12 +88,12 @@ weft_planner weft_plan_one_shot;
 /* Sums have kernels of their own only where the GPU, and not PCIe or the network, sets the pace. */
 /* clang-format off */
 WEFT_KERNEL_LIST one_shot_kernels[] = {
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 2, WEFT_FLOAT_SUMS,                      true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 4, WEFT_FLOAT_SUMS,                      true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 8, WEFT_FLOAT_SUMS,                      true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 0, WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION, true},
-  {WEFT_ROUNDS,        WEFT_TILING_WIDE,   0, WEFT_ANY_REDUCTION,                   true},
-  {WEFT_ROUNDS_ACROSS, WEFT_TILING_WIDE,   0, WEFT_ANY_REDUCTION,                   true},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  2, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  4, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  8, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_NARROW, 0, WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION},
+  {WEFT_ROUNDS,        WEFT_TILING_WIDE,   0, WEFT_ANY_REDUCTION},
+  {WEFT_ROUNDS_ACROSS, WEFT_TILING_WIDE,   0, WEFT_ANY_REDUCTION},
 };
 /* clang-format on */
 

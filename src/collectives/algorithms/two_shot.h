@@ -181,7 +181,7 @@ WEFT_INLINE void two_shot_put_out(struct lane *lane, const struct two_shot *op, 
 
 WEFT_INLINE void two_shot(struct lane *lane, const struct weft_call *call) {
   bool reduces = lane->reduces;
-  enum weft_kind kind = kind_of(lane, call);
+  enum weft_kind kind = (enum weft_kind)call->kind;
   struct two_shot op = {call,
                         reduces,
                         !reduces && kind == WEFT_BROADCAST,
@@ -228,16 +228,16 @@ weft_planner weft_plan_two_shot;
 
 /* clang-format off */
 WEFT_KERNEL_LIST two_shot_kernels[] = {
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 2, WEFT_FLOAT_SUMS,                                  true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 4, WEFT_FLOAT_SUMS,                                  true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 8, WEFT_FLOAT_SUMS,                                  true},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 2, WEFT_COPY | WEFT_FLOAT_SUMS,                      false},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 4, WEFT_COPY | WEFT_FLOAT_SUMS,                      false},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 8, WEFT_COPY | WEFT_FLOAT_SUMS,                      false},
-  {WEFT_PACKETS,       WEFT_TILING_NARROW, 0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION, false},
-  {WEFT_PACKETS,       WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION, false},
-  {WEFT_ROUNDS,        WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION, false},
-  {WEFT_ROUNDS_ACROSS, WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_ANY_REDUCTION,                   false},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  2, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  4, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_QUICK,  8, WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_NARROW, 2, WEFT_COPY | WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_NARROW, 4, WEFT_COPY | WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_NARROW, 8, WEFT_COPY | WEFT_FLOAT_SUMS},
+  {WEFT_PACKETS,       WEFT_TILING_NARROW, 0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION},
+  {WEFT_PACKETS,       WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION},
+  {WEFT_ROUNDS,        WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_FLOAT_SUMS | WEFT_ANY_REDUCTION},
+  {WEFT_ROUNDS_ACROSS, WEFT_TILING_WIDE,   0, WEFT_COPY | WEFT_ANY_REDUCTION},
 };
 /* clang-format on */
 

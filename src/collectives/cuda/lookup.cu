@@ -2,11 +2,11 @@
 
 template <weft_math Math>
 static const void *with_math(weft_kernel_key key) {
-  switch (key.tiling) {
-  case WEFT_TILING_NARROW: return specialized_kernel<Math, WEFT_TILING_NARROW>(key);
-  case WEFT_TILING_WIDE: return specialized_kernel<Math, WEFT_TILING_WIDE>(key);
-  }
-  return nullptr;
+  if constexpr (Math != WEFT_MATH_NONE && Math != WEFT_MATH_ANY)
+    if (key.tiling == WEFT_TILING_QUICK)
+      return specialized_kernel<Math, WEFT_TILING_QUICK>(key);
+  return key.tiling == WEFT_TILING_WIDE ? specialized_kernel<Math, WEFT_TILING_WIDE>(key)
+                                        : specialized_kernel<Math, WEFT_TILING_NARROW>(key);
 }
 
 const void *weft_collective_kernel(weft_kernel_key key) {

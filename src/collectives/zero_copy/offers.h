@@ -16,20 +16,30 @@
 
 #include "collectives/algorithms/blocks.h"
 
-enum { OFFER_INPUT, OFFER_OUTPUT, OFFER_FACTS };
-
-/* The top bit of each word is the phase. The facts are whether the call is in place, and a sample of each
- * buffer. */
+/* The words of an offer. The facts are whether the call is in place, and a sample of each buffer. The top bit
+ * of these three is the phase. The fourth stays 0 until the rank fails in a zero-copy call. */
+enum { OFFER_INPUT, OFFER_OUTPUT, OFFER_FACTS, OFFER_QUIT };
 enum { PHASE_SHIFT = 63, IN_PLACE_SHIFT = 62, SAMPLE_BITS = 31 };
 
+/* What an offer adds to the signature. */
+#define OFFER_MADE (UINT64_C(1) << WEFT_OFFER_SHIFT)
+#define OFFER_PHASE (UINT64_C(2) << WEFT_OFFER_SHIFT)
+
+/* What the control keeps for one position. Lane 0 sends its own rank's lanes an offer too, through their
+ * state, since the host may change the address rows while they run. */
 struct offer {
-  bool made;
-  uint64_t words[WEFT_OFFER_WORDS];
+  struct weft_header *tx;
+  const struct weft_header *rx;
+  const uint64_t *bases[2], *samples[2]; /* of our input and output, for that position */
+  uint64_t words[WEFT_OFFER_WORDS];      /* first ours to it, and then its to us */
+  uint64_t seen[2];                      /* the sampled words of its buffers, through our mappings */
 };
 
-WEFT_INLINE size_t offer_word(const struct lane *lane, int word) {
-  return WEFT_HEADER_WORD(offers, WEFT_OFFER_WORDS * parity(lane) + word);
-}
+struct offers {
+  struct offer with[CONTROL_ITEMS];
+  uint64_t last_signatures[2]; /* what lane 0 last told its own rank, by parity */
+  bool missing;                /* some peer has no mapping of our buffers */
+};
 
 /* The whole vectors of the buffers that the peers touch. An allreduce may have a few bytes on either side. */
 WEFT_INLINE struct block body_of(const struct weft_call *call) {
@@ -67,152 +77,157 @@ WEFT_INLINE const uint64_t *sampled_word(const struct weft_call *call, const cha
   return (const uint64_t *)(buffer + zero_copy_block(call, reader).offset);
 }
 
-/* Starts the loads that make_offer needs, so that they overlap that of the lane's state. */
-WEFT_INLINE void prefetch_offer(const struct lane *lane, const struct weft_call *call) {
-  FOR_CONTROL_ONCE (position, lane, lane->id == 0 ? position_count(lane) : 0) {
-    prefetch_word(lane->view->state->own_offers);
+/* The steps are apart so that a GPU can take each as early as possible. This one reads no memory that
+ * changes. */
+WEFT_INLINE void locate_offers(const struct lane *lane, const struct weft_call *call, struct offers *offers) {
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    struct offer *offer = &offers->with[control_item(position)];
+    struct weft_header *own = (struct weft_header *)lane->view->state->own_header;
+    offer->tx = position == own_position(lane) ? own : (struct weft_header *)tx_block(lane, position);
+    offer->rx = position == own_position(lane) ? own : (const struct weft_header *)rx_word(lane, position, 0);
+    compute_now(offer->tx), compute_now(offer->rx);
     for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
       struct offered_buffer buffer = offered(lane, call, which);
-      prefetch_word(&buffer.shared.bases[position]);
-      prefetch_word(sampled_word(call, buffer.own, position));
+      offer->bases[which] = &buffer.shared.bases[position];
+      offer->samples[which] = sampled_word(call, buffer.own, position);
+      compute_now(offer->bases[which]), compute_now(offer->samples[which]);
     }
   }
 }
 
-/* Lane 0 tells the rank's other lanes what it did through a word of their state, since the host may change
- * the address rows while they read. The word is the call's number, and then the two bits that its signature
- * carries. */
-enum { OFFER_MADE = 1, OFFER_PHASE = 2, OFFER_BITS = 2 };
+/* Lane 0 works out its offers. This needs nothing of the lane's state, which may still be on its way. */
+WEFT_INLINE void draft_offers(const struct lane *lane, const struct weft_call *call, struct offers *offers) {
+  offers->missing = false;
+  if (lane->id != 0)
+    return;
+  const struct weft_header *own = (const struct weft_header *)lane->view->state->own_header;
+  for (int half = 0; half < 2; half++)
+    offers->last_signatures[half] = weft_dev_load(&own->signatures[half][1]);
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    struct offer *offer = &offers->with[control_item(position)];
+    uint64_t bases[] = {weft_dev_load(offer->bases[0]), weft_dev_load(offer->bases[1])};
+    uint64_t samples[] = {weft_dev_load(offer->samples[0]), weft_dev_load(offer->samples[1])};
+    bool is_own = position == own_position(lane);
+    offers->missing |= !is_own && (!bases[0] || !bases[1]);
+    offer->words[OFFER_FACTS] = (uint64_t)(call->send == call->recv) << IN_PLACE_SHIFT;
+    for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
+      struct offered_buffer buffer = offered(lane, call, which);
+      offer->words[which] = is_own ? (uintptr_t)buffer.own : bases[which] + buffer.shared.offset;
+      offer->words[OFFER_FACTS] |= sample_of(samples[which]) << which * SAMPLE_BITS;
+    }
+  }
+}
 
-WEFT_INLINE uint64_t *own_offer_word(const struct lane *lane) {
-  return &lane->view->state->own_offers[parity(lane)];
+/* The two words that go with this call in `position`'s mailbox. Our own mailbox is not written by every call,
+ * so a byte of the sequence number would not do as its tag, and it holds the number alone. */
+WEFT_INLINE struct weft_signature mailbox_words(const struct lane *lane, int position) {
+  uint64_t number = weft_own_offer_tag(lane->sequence + 1);
+  struct weft_signature own = {number, number};
+  struct weft_signature words = {mailbox_tag(lane) | lane->signature.count,
+                                 mailbox_tag(lane) | lane->signature.what};
+  return position == own_position(lane) ? own : words;
+}
+
+WEFT_INLINE uint64_t phase_in(uint64_t signature_word) {
+  return (signature_word & OFFER_PHASE) << (PHASE_SHIFT - WEFT_OFFER_SHIFT - 1);
 }
 
 /* Lane 0 posts the signature, with an offer if every peer has mapped our buffers. */
-WEFT_INLINE void make_offer(struct lane *lane, const struct weft_call *call) {
-  struct peer_buffers *table = lane->buffers; /* it holds each offer until all are known to be possible */
-  uint64_t bits = load_own_word(own_offer_word(lane)) & OFFER_PHASE;
-  bool missing = false;
-  struct offered_buffer input = offered(lane, call, OFFER_INPUT), output = offered(lane, call, OFFER_OUTPUT);
-  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    uint64_t input_base = load_own_word(&input.shared.bases[position]);
-    uint64_t output_base = load_own_word(&output.shared.bases[position]);
-    missing |= position != own_position(lane) && (!input_base || !output_base);
-    table->inputs[position] = (char *)(input_base + input.shared.offset);
-    table->outputs[position] = (char *)(output_base + output.shared.offset);
-    table->facts[position] = (uint64_t)(input.own == output.own) << IN_PLACE_SHIFT |
-                             sample_of(load_own_word(sampled_word(call, output.own, position)))
-                                 << SAMPLE_BITS |
-                             sample_of(load_own_word(sampled_word(call, input.own, position)));
-  }
-  if (!control_any(missing))
+WEFT_INLINE void post_offers(const struct lane *lane, const struct offers *offers) {
+  uint64_t bits = (parity(lane) ? offers->last_signatures[1] : offers->last_signatures[0]) & OFFER_PHASE;
+  if (!control_any(offers->missing))
     bits ^= OFFER_MADE | OFFER_PHASE;
-
-  uint64_t phase = (bits & OFFER_PHASE ? UINT64_C(1) : 0) << PHASE_SHIFT;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    if (position == own_position(lane)) {
-      weft_dev_store(own_offer_word(lane), (lane->sequence + 1) << OFFER_BITS | bits);
-      continue;
-    }
+    const struct offer *offer = &offers->with[control_item(position)];
+    struct weft_signature signature = mailbox_words(lane, position);
+    uint64_t *words = offer->tx->offers[parity(lane)], phase = phase_in(bits);
     if (bits & OFFER_MADE) {
-      link_signal(lane, position, offer_word(lane, OFFER_INPUT), phase | (uintptr_t)table->inputs[position],
-                  true);
-      link_signal(lane, position, offer_word(lane, OFFER_OUTPUT), phase | (uintptr_t)table->outputs[position],
-                  true);
-      link_signal(lane, position, offer_word(lane, OFFER_FACTS), phase | table->facts[position], true);
+      weft_dev_store_pair(words, phase | offer->words[OFFER_INPUT], phase | offer->words[OFFER_OUTPUT]);
+      weft_dev_store(&words[OFFER_FACTS], phase | offer->words[OFFER_FACTS]);
     }
-    post_signature_to(lane, position, bits << WEFT_OFFER_SHIFT, false);
+    weft_dev_store_pair(offer->tx->signatures[parity(lane)], signature.count, signature.what | bits);
   }
 }
 
-/* One poll. It is the same code for a peer and for our own lane 0, so that a GPU's threads poll in step. */
-WEFT_INLINE bool read_offer(struct lane *lane, const struct weft_call *call, int position,
-                            struct offer *offer, struct weft_signature *theirs) {
-  bool is_own = position == own_position(lane);
-  int peer =
-      is_own ? other_position(lane, 0) : position; /* our own thread loads a peer's words, and ignores them */
-  uint64_t own = weft_dev_load(own_offer_word(lane));
-  uint64_t quit = weft_dev_load(rx_word(lane, peer, WEFT_HEADER_WORD(quit, 0)));
-  offer->words[OFFER_INPUT] = weft_dev_load(rx_word(lane, peer, offer_word(lane, OFFER_INPUT)));
-  offer->words[OFFER_OUTPUT] = weft_dev_load(rx_word(lane, peer, offer_word(lane, OFFER_OUTPUT)));
-  bool posted = read_signature(lane, rx_word(lane, peer, mailbox(lane, 0)), theirs);
-  /* Acquire: our loads of the peer's input follow its offer. */
-  offer->words[OFFER_FACTS] = weft_dev_acquire(rx_word(lane, peer, offer_word(lane, OFFER_FACTS)));
-  if (is_own) {
-    offer->made = own & OFFER_MADE;
-    offer->words[OFFER_INPUT] = (uintptr_t)offered(lane, call, OFFER_INPUT).own;
-    offer->words[OFFER_OUTPUT] = (uintptr_t)offered(lane, call, OFFER_OUTPUT).own;
-    offer->words[OFFER_FACTS] = (uint64_t)(call->send == call->recv) << IN_PLACE_SHIFT;
-    *theirs = lane->signature;
-    return (own ^ (lane->sequence + 1) << OFFER_BITS) >> OFFER_BITS == 0;
-  }
-
-  unsigned bits = theirs->what >> WEFT_OFFER_SHIFT;
-  uint64_t phase = (bits & OFFER_PHASE ? UINT64_C(1) : 0) << PHASE_SHIFT, stale = 0;
-  for (int word = 0; word < WEFT_OFFER_WORDS; word++)
-    stale |= offer->words[word] ^= phase;
-  offer->made = bits & OFFER_MADE;
-  /* A peer that has quit may be using its buffers again, so we wait for the abort that its failure brings. */
-  return posted && (!offer->made || (!(stale >> PHASE_SHIFT) && !quit));
-}
-
-WEFT_INLINE struct offer await_offer(struct lane *lane, const struct weft_call *call, int position) {
-  struct offer offer;
-  struct weft_signature theirs;
+/* Matches `position`'s signature, and returns whether it has made an offer. If it has quit since, it may be
+ * using its buffers again, so we wait for the abort that its failure brings. */
+WEFT_INLINE bool await_offer(struct lane *lane, int position, struct offer *offer) {
+  struct weft_signature expected = mailbox_words(lane, position);
+  uint64_t tag_mask = position == own_position(lane) ? ~WEFT_OFFER_MASK : UINT64_C(0xff) << 56;
+  const uint64_t *mailbox = offer->rx->signatures[parity(lane)], *words = offer->rx->offers[parity(lane)];
+  uint64_t signature[2], *got = offer->words;
   weftDevSpin_t spin = spin_start();
-  while (!read_offer(lane, call, position, &offer, &theirs) && keep_waiting(lane, &spin, position)) {
-  }
+  bool is_whole;
+  do {
+    load_pair(mailbox, signature);
+    load_pair(&words[OFFER_FACTS], &got[OFFER_FACTS]);
+    acquire_pair(words, got); /* our loads of its input follow its offer */
+    signature[0] ^= expected.count, signature[1] ^= expected.what;
+    uint64_t phase = phase_in(signature[1]);
+    got[OFFER_INPUT] ^= phase, got[OFFER_OUTPUT] ^= phase, got[OFFER_FACTS] ^= phase;
+    bool is_usable =
+        !((got[OFFER_INPUT] | got[OFFER_OUTPUT] | got[OFFER_FACTS]) >> PHASE_SHIFT) & !got[OFFER_QUIT];
+    bool is_posted = !((signature[0] | signature[1]) & tag_mask);
+    is_whole = is_posted & (is_usable | !(signature[1] & OFFER_MADE));
+  } while (!is_whole && keep_waiting(lane, &spin, position));
+  struct weft_signature theirs = {signature[0] ^ lane->signature.count, signature[1] ^ lane->signature.what};
   check_signature(lane, position, theirs);
-  return offer;
+  return signature[1] & OFFER_MADE;
 }
 
-WEFT_INLINE void check_samples(struct lane *lane, const struct weft_call *call, bool writes_outputs) {
-  const struct peer_buffers *table = lane->buffers;
-  int own = own_position(lane);
-  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    if (position == own)
-      continue;
-    uint64_t input_word = weft_dev_load(sampled_word(call, table->inputs[position], own));
-    uint64_t output_word =
-        writes_outputs ? weft_dev_load(sampled_word(call, table->outputs[position], own)) : 0;
-    uint64_t differs =
-        (sample_of(output_word) << SAMPLE_BITS | sample_of(input_word)) ^ table->facts[position];
-    if (differs << (64 - (writes_outputs ? 2 : 1) * SAMPLE_BITS)) {
-      struct weft_signature theirs = {lane->signature.count, lane->signature.what | WEFT_STALE_MAPPING};
-      lane_report(lane, WEFT_FAULT_MISMATCH, position, theirs);
-    }
-  }
-}
-
-/* Completes the handshake. Unless it returns WEFT_STAGED, the lane's `buffers` are filled in or it has
- * failed. */
-WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct weft_call *call) {
+/* Completes the handshake, unless the lane is to `abstain`. If the call goes zero-copy, the lane's `buffers`
+ * are filled in or it has failed. */
+WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct weft_call *call,
+                                              struct offers *offers, bool abstain) {
   struct peer_buffers *table = lane->buffers;
   lane->handshake = HANDSHAKE_DONE;
   if (is_control(lane)) {
-    if (lane->id == 0)
-      make_offer(lane, call);
-    bool declined = false, in_place = false;
-    FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-      struct offer offer = await_offer(lane, call, position);
-      uint64_t input = offer.words[OFFER_INPUT], output = offer.words[OFFER_OUTPUT];
+    if (lane->id == 0 && !abstain)
+      post_offers(lane, offers);
+    bool declined = abstain, in_place = false;
+    FOR_CONTROL_ONCE (position, lane, abstain ? 0 : position_count(lane)) {
+      struct offer *offer = &offers->with[control_item(position)];
+      declined |= !await_offer(lane, position, offer);
+      uint64_t input = offer->words[OFFER_INPUT], output = offer->words[OFFER_OUTPUT],
+               head = body_of(call).offset;
       table->inputs[position] = (char *)input, table->outputs[position] = (char *)output;
-      table->facts[position] = offer.words[OFFER_FACTS];
       /* All the buffers must start at the same place in a vector. */
-      declined |= !offer.made ||
-                  ((input + body_of(call).offset) | (output + body_of(call).offset)) % WEFT_VECTOR_BYTES;
-      in_place |= offer.words[OFFER_FACTS] >> IN_PLACE_SHIFT & 1;
+      declined |= ((input + head) | (output + head)) % WEFT_VECTOR_BYTES != 0;
+      in_place |= offer->words[OFFER_FACTS] >> IN_PLACE_SHIFT & 1;
     }
     declined = control_any(declined), in_place = control_any(in_place);
-    enum weft_sharing sharing = declined                                    ? WEFT_STAGED
-                                : call->zero_copy.may_read_all && !in_place ? WEFT_READS_ALL
-                                                                            : WEFT_SHARES_BLOCKS;
-    if (control_sync(lane) && sharing != WEFT_STAGED && lane->id == 0)
-      check_samples(lane, call, sharing == WEFT_SHARES_BLOCKS);
     FOR_CONTROL_ONCE (i, lane, 1)
-      table->sharing = sharing;
+      table->sharing = declined                                    ? WEFT_STAGED
+                       : call->zero_copy.may_read_all && !in_place ? WEFT_READS_ALL
+                                                                   : WEFT_SHARES_BLOCKS;
   }
   return lane_sync(lane) ? table->sharing : WEFT_SHARES_BLOCKS;
+}
+
+/* Lane 0's control calls this before it moves the block's first vector. A rank that reads all does not write
+ * its peer's output, which is changing already. */
+WEFT_INLINE void load_samples(struct lane *lane, const struct weft_call *call, struct offers *offers,
+                              enum weft_sharing sharing) {
+  if (lane->id != 0 || !is_control(lane))
+    return;
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    struct offer *offer = &offers->with[control_item(position)];
+    for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
+      const char *buffer =
+          (const char *)(sharing == WEFT_READS_ALL ? offer->words[OFFER_INPUT] : offer->words[which]);
+      offer->seen[which] = weft_dev_load(sampled_word(call, buffer, own_position(lane)));
+    }
+  }
+  control_sync(lane);
+}
+
+WEFT_INLINE void check_samples(struct lane *lane, int position, const struct offer *offer,
+                               enum weft_sharing sharing) {
+  uint64_t seen = sample_of(offer->seen[OFFER_OUTPUT]) << SAMPLE_BITS | sample_of(offer->seen[OFFER_INPUT]);
+  if ((seen ^ offer->words[OFFER_FACTS]) << (64 - (sharing == WEFT_READS_ALL ? 1 : 2) * SAMPLE_BITS)) {
+    struct weft_signature theirs = {lane->signature.count, lane->signature.what | WEFT_STALE_MAPPING};
+    lane_report(lane, WEFT_FAULT_MISMATCH, position, theirs);
+  }
 }
 
 #endif

@@ -5,7 +5,7 @@
  * ranks can instead each read the other's whole input, unless a call is in place. That sends the same bytes
  * and needs no fence.
  *
- * A rank that fails sets its `quit` word before it poisons its output, which a late peer may still be reading
+ * A rank that fails sets its quit word before it poisons its output, which a late peer may still be reading
  * in place. That peer then withholds its signal, so no rank succeeds. */
 #ifndef WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
 #define WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
@@ -39,8 +39,14 @@ WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, e
   }
 }
 
+WEFT_INLINE struct block moved_block(const struct lane *lane, const struct weft_call *call,
+                                     enum weft_sharing sharing) {
+  return sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(call, own_position(lane));
+}
+
+/* The block's first vector goes to lane 0's control: see load_samples. */
 WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
-  struct block block = sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(call, own_position(lane));
+  struct block block = moved_block(lane, call, sharing);
   uint64_t piece_bytes = call->zero_copy.piece_bytes;
   enlist_control(lane);
   for (uint64_t start = lane->id * piece_bytes; start < block.bytes; start += lane->count * piece_bytes) {
@@ -59,44 +65,45 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
 }
 
 /* The second barrier, for the control. */
-WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call, bool wrote_to_peers) {
+WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call, const struct offers *offers,
+                                enum weft_sharing sharing) {
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    if (position == own_position(lane))
-      continue;
-    /* If one of our loads has read poison, this sees its writer's `quit`. We then wait for the abort. */
-    bool quit = load_after_data(rx_word(lane, position, WEFT_HEADER_WORD(quit, 0)));
-    if (wrote_to_peers)
+    const struct offer *offer = &offers->with[control_item(position)];
+    /* If one of our loads has read poison, this sees its writer's quit. We then wait for the abort. */
+    uint64_t quit = load_after_data(&offer->rx->offers[parity(lane)][OFFER_QUIT]);
+    if (sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER)
       release_data();
+    if (lane->id == 0 && position != own_position(lane))
+      check_samples(lane, position, offer, sharing);
     for (weftDevSpin_t spin = spin_start(); quit && keep_waiting(lane, &spin, position);) {
     }
   }
-  struct round round = {0, WITH_ALL, 0};
-  signal_partners(lane, call, round);
-  await_round(lane, call, round.number, round.partners);
+  if (!control_sync(lane))
+    return;
+  FOR_CONTROL_ONCE (position, lane, position_count(lane))
+    if (position != own_position(lane))
+      weft_dev_store(&offers->with[control_item(position)].tx->rounds[lane->id], lane->clock + 1);
+  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+    const uint64_t *word = &offers->with[control_item(position)].rx->rounds[lane->id];
+    weftDevSpin_t spin = spin_start();
+    while (position != own_position(lane) && !weft_dev_has_reached(weft_dev_acquire(word), lane->clock + 1) &&
+           keep_waiting(lane, &spin, position)) {
+    }
+  }
 }
 
-WEFT_INLINE void tell_peers_we_quit(struct lane *lane) {
+/* Follows the data, or an exchange of offers that has failed. */
+WEFT_INLINE void finish_zero_copy(struct lane *lane, const struct weft_call *call,
+                                  const struct offers *offers, enum weft_sharing sharing) {
+  if (lane_sync(lane) && is_control(lane))
+    await_all_done(lane, call, offers, sharing);
+  if (control_sync(lane))
+    return;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     if (position != own_position(lane))
-      link_signal(lane, position, WEFT_HEADER_WORD(quit, 0), 1, false);
+      weft_dev_store(&offers->with[control_item(position)].tx->offers[parity(lane)][OFFER_QUIT], 1);
     release_data(); /* before the poison */
   }
-}
-
-/* Follows an exchange of offers that has not returned WEFT_STAGED. */
-WEFT_INLINE void zero_copy(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
-  bool packets = lane->packets; /* of the staged plan */
-  lane->packets = false;
-  if (!lane->failed) {
-    if (lane->reduces)
-      reduce_edges(lane, call, sharing);
-    move_block(lane, call, sharing);
-    if (lane_sync(lane) && is_control(lane))
-      await_all_done(lane, call, sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER);
-  }
-  if (!control_sync(lane))
-    tell_peers_we_quit(lane);
-  lane->packets = packets;
 }
 
 #endif

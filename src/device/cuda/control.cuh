@@ -17,6 +17,12 @@ constexpr bool ROLES_OVERLAP = true;
 
 #define FOR_CONTROL_ONCE(i, lane, n) for (int i = threadIdx.x, again = i < (n); again; again = false)
 
+constexpr int CONTROL_ITEMS = 1;
+
+WEFT_INLINE int control_item(int) {
+  return 0;
+}
+
 WEFT_INLINE bool is_control(const lane *lane) {
   return lane->control;
 }
@@ -76,14 +82,22 @@ WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
   return weft_dev_load(word);
 }
 
-WEFT_INLINE void prefetch_word(const uint64_t *word) {
-  vector_prefetch(reinterpret_cast<const char *>(word));
+// Two words at an address aligned to 16, which may be of different ages.
+WEFT_INLINE void load_pair(const uint64_t *words, uint64_t *values) {
+  vector pair = vector_load(reinterpret_cast<const char *>(words));
+  values[0] = pair.low, values[1] = pair.high;
 }
 
-WEFT_INLINE uint64_t load_own_word(const uint64_t *word) {
-  uint64_t value;
-  asm volatile("ld.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-  return value;
+WEFT_INLINE void acquire_pair(const uint64_t *words, uint64_t *values) {
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(values[0]), "=l"(values[1])
+               : "l"(words)
+               : "memory");
+}
+
+template <typename Pointer>
+WEFT_INLINE void compute_now(Pointer &pointer) {
+  asm volatile("" : "+l"(pointer));
 }
 
 // Only where there are packets, since every slot is then in GPU memory.

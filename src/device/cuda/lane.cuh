@@ -18,7 +18,6 @@ WEFT_INLINE void await_previous_kernel() {
 // A kernel's arguments come through a cache, whose misses would otherwise fall after that wait.
 template <typename Arguments>
 WEFT_INLINE void prefetch_arguments(const Arguments &arguments) {
-#ifndef NO_WARM
   constexpr unsigned LINE_WORDS = 16, WORDS = sizeof arguments / sizeof(uint32_t);
   const auto *words = reinterpret_cast<const uint32_t *>(&arguments);
   uint32_t all = words[WORDS - 1];
@@ -27,7 +26,6 @@ WEFT_INLINE void prefetch_arguments(const Arguments &arguments) {
     all |= words[i];
   if (!all) // only so that the loads have a use
     __nanosleep(0);
-#endif
 }
 
 // The stream's next kernel may take its place on the GPU once every lane has called this. One lane must hold
@@ -133,7 +131,19 @@ WEFT_COLD bool outlast_other_lanes(weft_state *state, uint32_t launches) {
   return true;
 }
 
-// Advances the state by what the call has used. Returns whether this lane is to poison the whole output.
+// Advances the state by what the call has used. Every lane's entry must advance. Those beyond this call's
+// lanes have no reader now, so the lanes share them out.
+WEFT_INLINE void advance_lanes(const cuda_lane *lane, unsigned collectives, unsigned rounds) {
+  static_assert(WEFT_MAX_LANES <= 2 * WEFT_WARP, "even the smallest lane has a thread for each");
+  weft_state *state = lane->view->state;
+  if (unsigned i = blockIdx.x + threadIdx.x * gridDim.x; i < WEFT_MAX_LANES) {
+    vector_store(reinterpret_cast<char *>(&state->lanes[i]),
+                 {lane->sequence + collectives, lane->clock + rounds});
+    *static_cast<volatile uint32_t *>(&state->lanes[i].launches) = lane->launches + 1;
+  }
+}
+
+// Ends the lane. Returns whether it is to poison the whole output.
 //
 // No wrong value may land on top of the poison. So a lane that may have stored one releases its stores before
 // it counts its launch: any lane that has failed, and one that has not `verified` by itself that the peers
@@ -144,16 +154,8 @@ WEFT_INLINE bool lane_leave(cuda_lane *lane, unsigned collectives, unsigned roun
   // The barrier puts the lane's stores before this fence, and thread 0 counts the launch after it.
   if ((!succeeded || !verified) && threadIdx.x == 0)
     __threadfence();
-  weft_state *state = lane->view->state;
-  // Every lane's entry must advance. Those beyond this call's lanes have no reader now, so the lanes share
-  // them out.
-  static_assert(WEFT_MAX_LANES <= 2 * WEFT_WARP, "even the smallest lane has a thread for each");
-  if (unsigned i = blockIdx.x + threadIdx.x * gridDim.x; i < WEFT_MAX_LANES) {
-    vector_store(reinterpret_cast<char *>(&state->lanes[i]),
-                 {lane->sequence + collectives, lane->clock + rounds});
-    *static_cast<volatile uint32_t *>(&state->lanes[i].launches) = lane->launches + 1;
-  }
-  return !succeeded && outlast_other_lanes(state, lane->launches);
+  advance_lanes(lane, collectives, rounds);
+  return !succeeded && outlast_other_lanes(lane->view->state, lane->launches);
 }
 
 #endif

@@ -10,7 +10,7 @@ constexpr weft_math MATH = WEFT_MATH;
 constexpr bool ANY_TYPE = MATH == WEFT_MATH_ANY;
 
 constexpr weft_tiling TILING = WEFT_TILING;
-constexpr bool NARROW = TILING == WEFT_TILING_NARROW;
+constexpr bool NARROW = TILING != WEFT_TILING_WIDE;
 constexpr int MOST_THREADS = WEFT_WARP * (1 + (NARROW ? WEFT_MAX_NARROW_WORKERS : WEFT_WIDE_WORKERS));
 
 #endif

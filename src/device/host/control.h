@@ -37,6 +37,12 @@ enum { MOMENT_POLLS = 0 }; /* a wait here may have to make the progress that it 
 #define FOR_CONTROL(i, lane, n) for (int(i) = 0; (i) < (n); (i)++)
 #define FOR_CONTROL_ONCE FOR_CONTROL
 
+enum { CONTROL_ITEMS = WEFT_MAX_RANKS };
+
+WEFT_INLINE int control_item(int i) {
+  return i;
+}
+
 WEFT_INLINE bool is_control(const struct lane *lane) {
   (void)lane;
   return true;
@@ -80,12 +86,16 @@ WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
   return __atomic_fetch_add((uint64_t *)word, 0, __ATOMIC_ACQ_REL);
 }
 
-WEFT_INLINE void prefetch_word(const uint64_t *word) {
-  __builtin_prefetch(word);
+WEFT_INLINE void load_pair(const uint64_t *words, uint64_t *values) {
+  values[0] = weft_dev_load(&words[0]), values[1] = weft_dev_load(&words[1]);
 }
 
-WEFT_INLINE uint64_t load_own_word(const uint64_t *word) {
-  return weft_dev_load(word);
+WEFT_INLINE void acquire_pair(const uint64_t *words, uint64_t *values) {
+  load_pair(words, values);
+}
+
+WEFT_INLINE void compute_now(const void *pointer) {
+  (void)pointer;
 }
 
 /* A credit costs a CPU no fence, so it defers them only to test what a GPU does. */
