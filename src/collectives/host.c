@@ -44,9 +44,10 @@ static __attribute__((noinline)) bool run_zero_copy(struct lane lane, const stru
     if (lane.id == 0 && !lane.view->uncounted)
       __atomic_store_n(count, *count + 1, __ATOMIC_RELAXED);
   }
-  if (*done)
-    finish_zero_copy(&lane, call, &offers, sharing);
-  return !lane.failed;
+  if (!*done)
+    return true;
+  signal_done(&lane, call, &offers, sharing);
+  return await_all_done(&lane, &offers);
 }
 
 WEFT_INLINE bool collective_lane(const struct weft_host_work *work, struct weft_host_lane *host, int id,

@@ -21,17 +21,9 @@ enum handshake {
   HANDSHAKE_DONE,    /* and matched with each of our rail peers */
 };
 
-/* What came of the ranks' offers: see collectives/zero_copy. */
-enum weft_sharing {
-  WEFT_STAGED,
-  WEFT_SHARES_BLOCKS, /* each rank works on one block of all the buffers */
-  WEFT_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
-};
-
 /* Where we find every rank's buffers, by position. */
 struct peer_buffers {
   char *inputs[WEFT_MAX_RANKS], *outputs[WEFT_MAX_RANKS];
-  enum weft_sharing sharing;
 };
 
 /* Private to each thread. */

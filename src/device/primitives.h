@@ -3,14 +3,16 @@
  * Roles
  *   FOR_CONTROL(i, lane, n)        shares 0 to n-1 among the control's threads
  *   FOR_CONTROL_ONCE               the same without a loop, where n is at most a warp on a GPU
- *   control_item(i)                where such a loop keeps what it knows of i, in a private array of
- * CONTROL_ITEMS compute_now                    keeps the GPU's compiler from putting off an address until it
- * is used is_control, is_worker          whether this thread plays that role ROLES_OVERLAP whether the
- * control runs while a worker waits; on the CPU it does not enlist_control                 makes the control
- * one more worker, for the rest of the call worker_count tile_bytes(lane, n)            the tile that a
- * worker takes at once from n sources; tiles_in counts them control_sync, lane_sync        barriers, which
- * also pass `failed` on; true while nobody has failed control_any, control_draw      a vote, and a ticket
- * from a shared counter
+ *   control_item(i)                where such a loop keeps what it knows of i, in an array of CONTROL_ITEMS
+ *   compute_now                    keeps the GPU's compiler from putting off an address until it is used
+ *   is_control, is_worker          whether this thread plays that role
+ *   ROLES_OVERLAP                  whether the control runs while a worker waits; on the CPU it does not
+ *   enlist_control                 makes the control one more worker, for the rest of the call
+ *   worker_count
+ *   tile_bytes(lane, n)            the tile that a worker takes at once from n sources; tiles_in counts them
+ *   control_sync, lane_sync        barriers, which also pass `failed` on; true while nobody has failed
+ *   control_any, lane_any          votes; the lane's is a barrier too
+ *   control_draw                   a ticket from a shared counter
  *
  * Words, for the control. Their loads and stores are weft/detail/primitives.h's. An acquire shows the whole
  * lane the writer's data from the next lane_sync on.
@@ -31,8 +33,7 @@
  *   tile_copy(lane, from, to, bytes)               one source to many destinations, loaded once
  *   tile_reduce(lane, reduction, from, to, bytes)  many sources, in flight together, to many destinations
  *   tile_move(lane, position, to, from, bytes)     between plain addresses, into `position`'s memory
- *   edge_reduce(lane, reduction, from, to, bytes)  less than a vector of the callers' buffers, for one
- * control thread
+ *   edge_reduce(lane, reduction, from, to, bytes)  less than a vector, for one control thread
  *
  * This file adds put, signal and wait on top of them. */
 #ifndef WEFT_DEVICE_PRIMITIVES_H

@@ -25,8 +25,9 @@ WEFT_COLD void end_in_failure(const weft_collective_args *args, uint64_t sequenc
     poison_outputs(args, 0, 1);
 }
 
-WEFT_INLINE void end_collective(cuda_lane *lane, const weft_collective_args *args) {
-  if (lane_sync(lane))
+// `succeeded` is the outcome of the lane's last barrier.
+WEFT_INLINE void end_collective(cuda_lane *lane, const weft_collective_args *args, bool succeeded) {
+  if (succeeded)
     advance_lanes(lane, 1, args->call.plan.rounds);
   else
     end_in_failure(args, lane->sequence, lane->clock, lane->launches);

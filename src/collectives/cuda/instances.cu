@@ -59,7 +59,7 @@ WEFT_KERNEL collective_kernel(const __grid_constant__ weft_collective_args args)
   if (NARROW && lane.was_failed)
     return poison_share(&args);
   part.finish(&lane, call);
-  end_collective(&lane, &args);
+  end_collective(&lane, &args, lane_sync(&lane));
   if (!COUNTS_EARLY)
     count_collective(&lane, watch, args.total, call->signature, call->bytes);
 }

@@ -284,7 +284,7 @@ WEFT_INLINE void quick_all_reduce(const weft_collective_args &args) {
   }
   if constexpr (Norm)
     part.finish(&lane, call);
-  end_collective(&lane, &args);
+  end_collective(&lane, &args, lane_sync(&lane));
 }
 
 template <weft_algorithm Algorithm, int Ranks>

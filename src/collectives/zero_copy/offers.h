@@ -25,6 +25,13 @@ enum { PHASE_SHIFT = 63, IN_PLACE_SHIFT = 62, SAMPLE_BITS = 31 };
 #define OFFER_MADE (UINT64_C(1) << WEFT_OFFER_SHIFT)
 #define OFFER_PHASE (UINT64_C(2) << WEFT_OFFER_SHIFT)
 
+/* What came of the ranks' offers. */
+enum weft_sharing {
+  WEFT_STAGED,
+  WEFT_SHARES_BLOCKS, /* each rank works on one block of all the buffers */
+  WEFT_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
+};
+
 /* What the control keeps for one position. Lane 0 sends its own rank's lanes an offer too, through their
  * state, since the host may change the address rows while they run. */
 struct offer {
@@ -175,33 +182,35 @@ WEFT_INLINE bool await_offer(struct lane *lane, int position, struct offer *offe
   return signature[1] & OFFER_MADE;
 }
 
+/* How the call goes if every rank offers buffers like ours. */
+WEFT_INLINE enum weft_sharing usual_sharing(const struct weft_call *call) {
+  return call->zero_copy.may_read_all && call->send != call->recv ? WEFT_READS_ALL : WEFT_SHARES_BLOCKS;
+}
+
 /* Completes the handshake, unless the lane is to `abstain`. If the call goes zero-copy, the lane's `buffers`
  * are filled in or it has failed. */
 WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct weft_call *call,
                                               struct offers *offers, bool abstain) {
-  struct peer_buffers *table = lane->buffers;
+  bool declined = abstain, in_place = false;
   lane->handshake = HANDSHAKE_DONE;
-  if (is_control(lane)) {
-    if (lane->id == 0 && !abstain)
+  if (is_control(lane) && !abstain) {
+    if (lane->id == 0)
       post_offers(lane, offers);
-    bool declined = abstain, in_place = false;
-    FOR_CONTROL_ONCE (position, lane, abstain ? 0 : position_count(lane)) {
+    FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
       struct offer *offer = &offers->with[control_item(position)];
       declined |= !await_offer(lane, position, offer);
       uint64_t input = offer->words[OFFER_INPUT], output = offer->words[OFFER_OUTPUT],
                head = body_of(call).offset;
-      table->inputs[position] = (char *)input, table->outputs[position] = (char *)output;
+      lane->buffers->inputs[position] = (char *)input, lane->buffers->outputs[position] = (char *)output;
       /* All the buffers must start at the same place in a vector. */
       declined |= ((input + head) | (output + head)) % WEFT_VECTOR_BYTES != 0;
       in_place |= offer->words[OFFER_FACTS] >> IN_PLACE_SHIFT & 1;
     }
-    declined = control_any(declined), in_place = control_any(in_place);
-    FOR_CONTROL_ONCE (i, lane, 1)
-      table->sharing = declined                                    ? WEFT_STAGED
-                       : call->zero_copy.may_read_all && !in_place ? WEFT_READS_ALL
-                                                                   : WEFT_SHARES_BLOCKS;
   }
-  return lane_sync(lane) ? table->sharing : WEFT_SHARES_BLOCKS;
+  enum weft_sharing usual = usual_sharing(call);
+  if (__builtin_expect(!lane_any(lane->failed | declined | (in_place & (usual == WEFT_READS_ALL))), true))
+    return usual;
+  return lane_sync(lane) && lane_any(declined) ? WEFT_STAGED : WEFT_SHARES_BLOCKS;
 }
 
 /* Lane 0's control calls this before it moves the block's first vector. A rank that reads all does not write

@@ -6,11 +6,16 @@
  * and needs no fence.
  *
  * A rank that fails sets its quit word before it poisons its output, which a late peer may still be reading
- * in place. That peer then withholds its signal, so no rank succeeds. */
+ * in place. That peer then fails too. If it has stored results for others, it withholds its signal, so
+ * that none of them succeeds. */
 #ifndef WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
 #define WEFT_COLLECTIVES_ZERO_COPY_ZERO_COPY_H
 
 #include "collectives/zero_copy/offers.h"
+
+WEFT_INLINE bool writes_to_peers(const struct weft_call *call, enum weft_sharing sharing) {
+  return sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER;
+}
 
 WEFT_INLINE struct place inputs_at(const struct lane *lane, uint64_t offset) {
   return place_in_buffers(lane, lane->buffers->inputs, offset);
@@ -19,7 +24,7 @@ WEFT_INLINE struct place inputs_at(const struct lane *lane, uint64_t offset) {
 WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_call *call,
                                     enum weft_sharing sharing, uint64_t offset) {
   struct place outputs = place_in_buffers(lane, lane->buffers->outputs, offset);
-  if (lane->reduces && (sharing == WEFT_READS_ALL || call->kind == WEFT_REDUCE_SCATTER)) {
+  if (lane->reduces && !writes_to_peers(call, sharing)) {
     uint64_t base = sharing == WEFT_READS_ALL ? 0 : own_position(lane) * call->bytes;
     outputs.team.size = 0;
     outputs.local = call->recv + (offset - base);
@@ -64,46 +69,49 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
   }
 }
 
-/* The second barrier, for the control. */
-WEFT_INLINE void await_all_done(struct lane *lane, const struct weft_call *call, const struct offers *offers,
-                                enum weft_sharing sharing) {
+/* The first half of the second barrier, which follows the data. */
+WEFT_INLINE void signal_done(struct lane *lane, const struct weft_call *call, struct offers *offers,
+                             enum weft_sharing sharing) {
+  if (!lane_sync(lane) || !is_control(lane))
+    return;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    const struct offer *offer = &offers->with[control_item(position)];
+    struct offer *offer = &offers->with[control_item(position)];
     /* If one of our loads has read poison, this sees its writer's quit. We then wait for the abort. */
-    uint64_t quit = load_after_data(&offer->rx->offers[parity(lane)][OFFER_QUIT]);
-    if (sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER)
-      release_data();
+    offer->words[OFFER_QUIT] = load_after_data(&offer->rx->offers[parity(lane)][OFFER_QUIT]);
     if (lane->id == 0 && position != own_position(lane))
       check_samples(lane, position, offer, sharing);
-    for (weftDevSpin_t spin = spin_start(); quit && keep_waiting(lane, &spin, position);) {
+    if (writes_to_peers(call, sharing)) {
+      release_data();
+      for (weftDevSpin_t spin = spin_start();
+           offer->words[OFFER_QUIT] && keep_waiting(lane, &spin, position);) {
+      }
     }
   }
-  if (!control_sync(lane))
-    return;
+  control_sync(lane);
   FOR_CONTROL_ONCE (position, lane, position_count(lane))
-    if (position != own_position(lane))
+    if (position != own_position(lane) && !lane->failed)
       weft_dev_store(&offers->with[control_item(position)].tx->rounds[lane->id], lane->clock + 1);
-  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
-    const uint64_t *word = &offers->with[control_item(position)].rx->rounds[lane->id];
+}
+
+/* Its second half. If this returns false, the lane has failed and told the peers that it quits. */
+WEFT_INLINE bool await_all_done(struct lane *lane, const struct offers *offers) {
+  FOR_CONTROL_ONCE (position, lane, lane->failed ? 0 : position_count(lane)) {
+    const struct offer *offer = &offers->with[control_item(position)];
     weftDevSpin_t spin = spin_start();
-    while (position != own_position(lane) && !weft_dev_has_reached(weft_dev_acquire(word), lane->clock + 1) &&
+    while (position != own_position(lane) &&
+           (!weft_dev_has_reached(weft_dev_acquire(&offer->rx->rounds[lane->id]), lane->clock + 1) ||
+            offer->words[OFFER_QUIT]) &&
            keep_waiting(lane, &spin, position)) {
     }
   }
-}
-
-/* Follows the data, or an exchange of offers that has failed. */
-WEFT_INLINE void finish_zero_copy(struct lane *lane, const struct weft_call *call,
-                                  const struct offers *offers, enum weft_sharing sharing) {
-  if (lane_sync(lane) && is_control(lane))
-    await_all_done(lane, call, offers, sharing);
-  if (control_sync(lane))
-    return;
+  if (__builtin_expect(lane_sync(lane), true))
+    return true;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     if (position != own_position(lane))
       weft_dev_store(&offers->with[control_item(position)].tx->offers[parity(lane)][OFFER_QUIT], 1);
     release_data(); /* before the poison */
   }
+  return false;
 }
 
 #endif

@@ -56,13 +56,17 @@ WEFT_INLINE bool control_sync(lane *lane) {
 //
 // It must be the aligned form, which reconverges the warp first. A thread that has waited long for a peer
 // gets separated from its warp, and on an H100 the unaligned form then leaves the rest of that warp waiting.
-WEFT_INLINE bool lane_sync(lane *lane) {
-  unsigned failed;
+WEFT_INLINE bool lane_any(bool vote) {
+  unsigned any;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
-               : "=r"(failed)
-               : "r"(static_cast<unsigned>(lane->failed))
+               : "=r"(any)
+               : "r"(static_cast<unsigned>(vote))
                : "memory");
-  lane->failed = failed;
+  return any;
+}
+
+WEFT_INLINE bool lane_sync(lane *lane) {
+  lane->failed = lane_any(lane->failed);
   return !lane->failed;
 }
 

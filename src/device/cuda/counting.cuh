@@ -19,11 +19,12 @@ struct stopwatch {
     return start;
   }
 
-  // Reading the clock takes long enough to show in a small call, so only the control that counts does it.
+  // Reading the clock takes long enough to show in a small call, so only one warp does it. A late start
+  // may be taken by any warp, before a barrier.
   __device__ __forceinline__ void start() {
     if (COUNTS_EARLY)
       early_start = weft_dev_now(nullptr);
-    else if (threadIdx.x == 0)
+    else if (threadIdx.x % WEFT_WARP == 0)
       late_start() = weft_dev_now(nullptr);
   }
 

@@ -74,6 +74,10 @@ WEFT_INLINE bool control_any(bool vote) {
   return vote;
 }
 
+WEFT_INLINE bool lane_any(bool vote) {
+  return vote;
+}
+
 WEFT_INLINE unsigned control_draw(unsigned *counter) {
   return (*counter)++;
 }

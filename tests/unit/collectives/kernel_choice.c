@@ -31,7 +31,7 @@ Test(kernel_choice, a_call_takes_the_kernel_that_assumes_the_most) {
   struct weft_layout layout = gpus(4);
   struct weft_call small = all_reduce(&layout, 8 * KIB, weftBfloat16),
                    large = all_reduce(&layout, 64 * MIB, weftFloat16);
-  cr_expect(takes(&layout, small, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 4));
+  cr_expect(takes(&layout, small, WEFT_ONE_SHOT, WEFT_TILING_QUICK, WEFT_MATH_BF16, 4));
   cr_expect(takes(&layout, large, WEFT_TWO_SHOT, WEFT_TILING_WIDE, WEFT_MATH_FP16, 0));
   small.op = weftMax, large.recv = (char *)2;
   cr_expect(takes(&layout, small, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_ANY, 0));
@@ -50,9 +50,9 @@ Test(kernel_choice, the_norm_goes_in_parts_where_its_rows_are_whole_tiles) {
   weft_attach_norm(&whole, (struct weft_norm){.rows = 1, .row_bytes = 8 * KIB}, 8);
   weft_attach_norm(&ragged, (struct weft_norm){.rows = 32, .row_bytes = 256}, 8);
   cr_expect(whole.epilogue == WEFT_NORM_IN_PARTS);
-  cr_expect(takes(&layout, whole, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
+  cr_expect(takes(&layout, whole, WEFT_ONE_SHOT, WEFT_TILING_QUICK, WEFT_MATH_BF16, 8));
   cr_expect(ragged.epilogue == WEFT_NORM_BY_ROWS);
-  cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 8));
+  cr_expect(takes(&layout, ragged, WEFT_ONE_SHOT, WEFT_TILING_QUICK, WEFT_MATH_BF16, 8));
 }
 
 static struct weft_call fused(int nranks, uint64_t rows, struct weft_norm norm) {

@@ -1,0 +1,90 @@
+// move_block for the sums that inference runs, without its jobs and places. A thread finds its share before
+// the offers have come, and keeps sixteen loads in flight.
+//
+// Eight warps form a crew, and the crews of all the lanes take turns at pieces of the block. A thread's
+// vectors then lie a constant distance apart, whether a lane has one crew or two.
+#ifndef WEFT_COLLECTIVES_ZERO_COPY_CUDA_SUM_CUH
+#define WEFT_COLLECTIVES_ZERO_COPY_CUDA_SUM_CUH
+
+#include "collectives/zero_copy/zero_copy.h"
+
+struct direct_sum {
+  static constexpr int LOADS = 2 * WEFT_LOADS, STRIDE = WEFT_CREW_THREADS * VECTOR_BYTES;
+
+  int ranks;                     // 0 if it cannot serve this call
+  uint64_t offset;               // of this thread's first vector, in the peers' buffers
+  char *own_output;              // where that vector goes, unless the peers get it too
+  int left, left_of_piece, step; // from there to the end of the block, to that of the piece, and to the next
+
+  __device__ __forceinline__ direct_sum(const lane *lane, const weft_call *call, weft_sharing sharing) {
+    struct block block = moved_block(lane, call, sharing);
+    int count = position_count(lane);
+    bool serves = MATH != WEFT_MATH_NONE && !ANY_TYPE && (count == 2 || count == 4 || count == 8) &&
+                  block.bytes <= INT32_MAX;
+    ranks = serves ? count : 0;
+
+    unsigned crews = blockDim.x / WEFT_CREW_THREADS;
+    unsigned of_lane = call->zero_copy.piece_bytes << (sharing == WEFT_READS_ALL);
+    int of_crew = ((of_lane >> (crews - 1)) + WEFT_ROW_BYTES - 1) / WEFT_ROW_BYTES * WEFT_ROW_BYTES;
+    int piece = min(of_crew, LOADS * STRIDE >> (__ffs(count) - 1));
+    int in_piece = threadIdx.x % WEFT_CREW_THREADS * VECTOR_BYTES;
+    int first = (blockIdx.x * crews + threadIdx.x / WEFT_CREW_THREADS) * piece + in_piece;
+    offset = block.offset + first;
+    own_output = outputs_at(lane, call, sharing, offset).local;
+    left_of_piece = piece - in_piece, step = gridDim.x * crews * piece;
+    left = left_of_piece > 0 ? static_cast<int>(block.bytes) - first : 0;
+    compute_now(offset), compute_now(own_output);
+    asm volatile("" : "+r"(ranks), "+r"(left), "+r"(left_of_piece), "+r"(step));
+  }
+
+  template <int Ranks>
+  __device__ __forceinline__ void run(const peer_buffers *buffers) {
+    constexpr int ROWS = LOADS / Ranks;
+#pragma unroll 1
+    for (; left > 0; left -= step, offset += step) {
+      int bytes = min(left, left_of_piece);
+      const char *inputs[Ranks];
+#pragma unroll
+      for (int i = 0; i < Ranks; i++)
+        inputs[i] = buffers->inputs[i] + offset;
+      vector values[ROWS][Ranks];
+#pragma unroll
+      for (int row = 0; row < ROWS && (row == 0 || row * STRIDE < bytes); row++) {
+#pragma unroll
+        for (int i = 0; i < Ranks; i++)
+          values[row][i] = vector_load(inputs[i] + row * STRIDE);
+      }
+
+      char *outputs[Ranks];
+#pragma unroll
+      for (int i = 0; i < Ranks; i++)
+        outputs[i] = i == 0 && own_output ? own_output : buffers->outputs[i] + offset;
+#pragma unroll
+      for (int row = 0; row < ROWS && (row == 0 || row * STRIDE < bytes); row++) {
+        accumulator sum = {};
+#pragma unroll
+        for (int i = 0; i < Ranks; i++)
+          sum = math::take(sum, values[row][i], i, {});
+        vector result = math::finish(sum, {});
+        vector_store(outputs[0] + row * STRIDE, result);
+#pragma unroll
+        for (int i = 1; i < Ranks && !own_output; i++)
+          vector_store(outputs[i] + row * STRIDE, result);
+      }
+      own_output += own_output ? step : 0;
+    }
+  }
+
+  // Returns whether it has moved the block.
+  __device__ __forceinline__ bool run(const peer_buffers *buffers) {
+    if (ranks == 2)
+      run<2>(buffers);
+    else if (ranks == 4)
+      run<4>(buffers);
+    else if (ranks == 8)
+      run<8>(buffers);
+    return ranks;
+  }
+};
+
+#endif
