@@ -39,7 +39,6 @@ static weftResult_t share(weftComm_t comm, void *argument) {
   return weftSuccess;
 }
 
-/* Over PCIe, loads from a peer are slower than the staged path. */
 weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **handle) {
   weftResult_t result = weft_comm_check(comm);
   if (!result)
@@ -48,6 +47,7 @@ weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **h
     result = weft_check_pointer(buff, "buff");
   if (!result && !(*handle = weft_comm_register(comm, NULL)))
     result = weftSystemError;
+  /* Over PCIe, loads from a peer are slower than the staged path. */
   if (!result && comm->settings.local_register && comm->members.layout.peer_loads)
     weft_comm_within(comm, share, &(struct range){buff, size, *handle});
   return weft_api_result(__func__, result);

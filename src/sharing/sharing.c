@@ -71,9 +71,8 @@ void weft_sharing_close_exports(struct weft_sharer *sharing) {
   weft_worker_stop(&sharing->worker);
   pthread_mutex_lock(&sharing->worker.lock);
   sharing->closed = true;
-  for (struct weft_shared_region *region; (region = sharing->regions);
-       weft_shared_region_free(sharing, region))
-    sharing->regions = region->next;
+  weft_shared_regions_free(sharing, &sharing->regions);
+  weft_shared_regions_free(sharing, &sharing->retired);
   pthread_mutex_unlock(&sharing->worker.lock);
 }
 

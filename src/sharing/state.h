@@ -47,6 +47,7 @@ struct weft_sharer {
   /* The worker's own. */
   struct weft_exports exports;
   struct weft_drain drain;
+  struct weft_shared_region *retired; /* ended, but calls that are still queued may name their rows */
   uint64_t checked_at;
 };
 

@@ -47,10 +47,18 @@ static void write_row(const struct weft_sharer *sharing, struct weft_shared_regi
 
 /* ---- Withdrawing ---- */
 
-void weft_shared_region_free(struct weft_sharer *sharing, struct weft_shared_region *region) {
-  --*weft_row_users(sharing->engine->rows, region->row);
-  free(region->span);
-  free(region);
+void weft_shared_regions_free(struct weft_sharer *sharing, struct weft_shared_region **list) {
+  for (struct weft_shared_region *region; (region = *list); free(region)) {
+    *list = region->next;
+    --*weft_row_users(sharing->engine->rows, region->row);
+    free(region->span);
+  }
+}
+
+/* An eager call does not count among its row's users, and any number of them may be queued. */
+static void free_retired_if_idle(struct weft_sharer *sharing) {
+  if (sharing->retired && sharing->engine->ops->settle(sharing->engine, 0))
+    weft_shared_regions_free(sharing, &sharing->retired);
 }
 
 static bool end_if_unused(struct weft_sharer *sharing, struct weft_shared_region *region) {
@@ -105,13 +113,15 @@ static bool has_drained(struct weft_sharer *sharing) {
   return launches - drain->launches > OVERLAPPING_CALLS;
 }
 
-static void unlink_region(struct weft_sharer *sharing, const struct weft_shared_region *region) {
+static void retire(struct weft_sharer *sharing, struct weft_shared_region *region) {
   pthread_mutex_lock(&sharing->worker.lock);
   struct weft_shared_region **link = &sharing->regions;
   while (*link != region)
     link = &(*link)->next;
   *link = region->next;
   pthread_mutex_unlock(&sharing->worker.lock);
+  region->next = sharing->retired;
+  sharing->retired = region;
 }
 
 /* More regions may start to drain while the peers answer. */
@@ -125,10 +135,8 @@ static void release_drained(struct weft_sharer *sharing) {
       weft_unexport(&sharing->exports, region->export);
       region->export = 0;
     }
-    if (region->ended && !region->draining) {
-      unlink_region(sharing, region);
-      weft_shared_region_free(sharing, region);
-    }
+    if (region->ended && !region->draining)
+      retire(sharing, region);
   }
 }
 
@@ -227,6 +235,7 @@ void weft_upkeep_serve(void *context) {
   for (;;) {
     weft_wakeup_clear(worker->wakeup);
     worker->notified = false;
+    free_retired_if_idle(sharing);
     if (must_stop(sharing) || !newest(sharing))
       break;
     uint64_t until = tend(sharing);

@@ -12,7 +12,7 @@
 void weft_upkeep_serve(void *context);
 bool weft_upkeep_keep_waiting(void *context);
 
-/* Once it is unlinked, and its row is zero. */
-void weft_shared_region_free(struct weft_sharer *sharing, struct weft_shared_region *region);
+/* Empties the list. The rows must be zero. */
+void weft_shared_regions_free(struct weft_sharer *sharing, struct weft_shared_region **list);
 
 #endif

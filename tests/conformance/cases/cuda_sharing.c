@@ -122,6 +122,48 @@ static void one_rank_late(struct rank *self, struct team *world) {
   memory_close(self, &memory);
 }
 
+/* Rank 0 maps and unmaps its peers' memory while its receive waits for a send, which in turn waits until rank
+ * 0 has captured and launched something else. */
+static void beside_a_waiting_receive(struct rank *self, struct team *world) {
+  if (!can_share(self, world))
+    return;
+  struct arena *arena = &world->batch->arena;
+  for (enum memory_kind kind = MALLOC; kind <= EXPORTABLE_VMM; kind++) {
+    struct memory memory = memory_open(self, kind, large_calls_bytes(self));
+    cudaStream_t stream = arena->streams[0], other = arena->streams[1];
+    cudaGraph_t graph = NULL;
+    submit_large_calls(self, world);
+    if (world->rank == 0)
+      CHECK_WEFT(weftRecv(arena->device, 1, weftInt, 1, world->comm, other));
+    for (int step = 0; step < 2; step++) {
+      ranks_barrier(self);
+      if (world->rank && step == 0) {
+        CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+        batch_issue(world->batch, 0, world->batch->count);
+        CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
+      } else if (world->rank) {
+        CHECK_CUDA(cudaGraphDestroy(graph));
+      }
+      sleep_us(CHECKED_US);
+      if (world->rank == 0) {
+        CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+        CHECK_CUDA(cudaMemsetAsync(arena->device + 64, 0, 64, stream));
+        CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
+        CHECK_CUDA(cudaGraphDestroy(graph));
+        CHECK_CUDA(cudaMemsetAsync(arena->device + 64, 0, 64, stream));
+        CHECK_CUDA(cudaStreamSynchronize(stream));
+      }
+    }
+    ranks_barrier(self);
+    if (world->rank == 1)
+      CHECK_WEFT(weftSend(arena->device, 1, weftInt, 0, world->comm, other));
+    CHECK_CUDA(cudaStreamSynchronize(other));
+    check(!has_failed(world), "sharing held up a rank until its receive timed out");
+    batch_clear(world->batch);
+    memory_close(self, &memory);
+  }
+}
+
 static void remap(struct rank *self, const struct memory *memory) {
   ranks_barrier(self);
   memory_unmap(memory);
@@ -242,6 +284,7 @@ const struct test_case sharing_graph_cases[] = {
     {"shared-unshareable", unshareable, NEEDS_CUDA | NEEDS_PEER},
     {"shared-one-eager", one_rank_eager, NEEDS_CUDA | NEEDS_PEER},
     {"shared-one-late", one_rank_late, NEEDS_CUDA | NEEDS_PEER},
+    {"shared-waiting", beside_a_waiting_receive, NEEDS_CUDA | NEEDS_PEER},
     {"shared-suspend", asleep, NEEDS_CUDA | NEEDS_PEER},
     {"shared-remap", remapped, NEEDS_CUDA | NEEDS_PEER},
     {0},

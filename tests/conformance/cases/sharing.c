@@ -209,6 +209,33 @@ static void changes_between_calls(struct rank *self, struct team *world) {
   close_calls(self, original);
 }
 
+/* Deregistering waits for nothing, so on a GPU many calls that name the buffer are still queued while other
+ * memory is registered. */
+static void deregistered_while_queued(struct rank *self, struct team *world) {
+  if (!can_share(self, world))
+    return;
+  enum { OTHER_BYTES = 2 << 20 };
+  void *other = NULL, *other_handle = NULL;
+  ranks_barrier(self);
+  CHECK_WEFT(weftMemAlloc(&other, OTHER_BYTES));
+  struct arena original;
+  struct runner runner = open_calls(self, world, &original);
+  void *handle = register_arena(world);
+  await_zero_copy(&runner, "registered buffers");
+  stage_fresh_data(world->batch);
+  for (int i = 0; i < (self->options->memory == weftMemoryHost ? 4 : 400); i++)
+    batch_issue(world->batch, 0, 1); /* it is out of place */
+  CHECK_WEFT(weftCommDeregister(world->comm, handle));
+  sleep_us(8000);
+  CHECK_WEFT(weftCommRegister(world->comm, other, OTHER_BYTES, &other_handle));
+  batch_issue(world->batch, 1, world->batch->count - 1);
+  batch_verify(world->batch);
+  CHECK_WEFT(weftCommDeregister(world->comm, other_handle));
+  close_calls(self, original);
+  CHECK_WEFT(weftMemFree(other));
+  ranks_barrier(self);
+}
+
 static void outlasts_suspend(struct rank *self, struct team *world) {
   if (!can_share(self, world))
     return;
@@ -247,6 +274,7 @@ const struct test_case sharing_cases[] = {
     {"register-plain", plain_memory, NEEDS_PEER},
     {"register-reuse", freed_and_reused, NEEDS_PEER},
     {"register-changes", changes_between_calls, NEEDS_PEER},
+    {"register-queued", deregistered_while_queued, NEEDS_PEER},
     {"register-suspend", outlasts_suspend, NEEDS_PEER},
     {"register-window", window_left_by_one, NEEDS_PEER},
     {0},
