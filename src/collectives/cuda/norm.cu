@@ -93,7 +93,7 @@ NORM_KERNEL held_rows_kernel(const __grid_constant__ weft_norm_args args) {
   // wrote them has ended.
   load_residuals(blockIdx.x);
   unrolled<Vectors>([&](int v) { raw_weights[v] = access(args, 0).load_weights(own_offset(v)); });
-  float scale = norm.scale ? *norm.scale : 1;
+  float scale = norm.scale ? __ldcg(norm.scale) : 1;
   prefetch_arguments(args);
   await_previous_kernel();
   admit_next_kernel();

@@ -25,10 +25,11 @@ struct row_access {
   __device__ __forceinline__ row_access(const weft_norm_args &args, uint64_t row)
       : norm(args.norm), sums(args.sums), number(row) {}
 
-  // `left` counts the bytes from `at` to the end of the row.
+  // `left` counts the bytes from `at` to the end of the row. Some loads precede await_previous_kernel, so
+  // none may be served from L1.
   WEFT_INLINE vector load(const char *at, int left, bool wanted) {
     if constexpr (Aligned)
-      return vector_load_own(at, wanted);
+      return vector_load(at, wanted);
     if (!wanted || left <= 0)
       return {};
     unsigned bytes = min(left, VECTOR_BYTES), spare = VECTOR_BYTES - bytes;
