@@ -190,7 +190,7 @@ static void warm_up(struct variant *c) {
   layer->engine->begin_capture(device);
   enqueue(c);
   c->graph = layer->engine->end_capture(device);
-  session_settle(&c->session);
+  session_settle(layer->rank, &c->session, c->graph, layer->bytes);
 }
 
 /* An untimed lead-in absorbs the ranks' skew. */

@@ -134,8 +134,10 @@ static struct graph *capture(const struct trial *trial, int iters) {
   trial->engine->begin_capture(trial->rank->device);
   call_eagerly(trial, iters);
   struct graph *graph = trial->engine->end_capture(trial->rank->device);
-  if (trial->test->collective == &collectives[ALL_REDUCE])
-    session_settle(trial->session);
+  const struct collective *collective = trial->test->collective;
+  if (collective == &collectives[ALL_REDUCE] || collective == &collectives[ALL_GATHER] ||
+      collective == &collectives[REDUCE_SCATTER])
+    session_settle(trial->rank, trial->session, graph, block_bytes(trial->test));
   return graph;
 }
 

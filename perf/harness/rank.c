@@ -11,8 +11,6 @@
 /* The first call, and the allreduce that stands for NCCL's barrier, need one element even with -e 0. */
 enum { SPARE_BYTES = 16 };
 
-enum { SETTLING_MICROSECONDS = 20000 };
-
 void session_check(const struct session *session, weftResult_t result, const char *doing) {
   const struct library *library = session->library;
   if (result != weftSuccess)
@@ -45,9 +43,26 @@ int session_variants(const struct rank *rank, const struct session *session, siz
   return count;
 }
 
-void session_settle(const struct session *session) {
-  if (session->library->shares_after_capture)
-    usleep(SETTLING_MICROSECONDS);
+static uint64_t zero_copy_calls(const struct session *session) {
+  uint64_t calls = 0;
+  session_check(session, session->library->count_zero_copy(session->comm, &calls), "reading the counters");
+  return calls;
+}
+
+void session_settle(const struct rank *rank, const struct session *session, struct graph *graph,
+                    size_t bytes) {
+  enum { LEAST_BYTES = 128 << 10, PATIENCE_MS = 200, PAUSE_US = 2000 };
+  if (!session->library->count_zero_copy || bytes < LEAST_BYTES)
+    return;
+  uint64_t before = zero_copy_calls(session);
+  for (double deadline = seconds_now() + PATIENCE_MS / 1e3;; usleep(PAUSE_US)) {
+    team_barrier(&rank->team);
+    rank->job->engine->launch(rank->device, graph);
+    session_wait(rank, session);
+    team_barrier(&rank->team);
+    if (team_sum(&rank->team, zero_copy_calls(session) > before || seconds_now() > deadline))
+      return;
+  }
 }
 
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count) {

@@ -81,8 +81,9 @@ void session_check(const struct session *session, weftResult_t result, const cha
 int session_variants(const struct rank *rank, const struct session *session, size_t rows, size_t hidden,
                      const weftNorm_t *norm, struct session variants[MAX_VARIANTS]);
 
-/* After a capture: pauses, if the library needs that for the graph to run as it will from then on. */
-void session_settle(const struct session *session);
+/* Collectively replays a new graph of calls on `bytes`, until it runs as it will from then on. */
+void session_settle(const struct rank *rank, const struct session *session, struct graph *graph,
+                    size_t bytes);
 
 /* Submits a batch to Weft, waits for it, and ends the process unless every entry is done. */
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count);

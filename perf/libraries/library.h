@@ -22,8 +22,8 @@ typedef weftResult_t all_reduce_norm_fn(const void *, void *, size_t, size_t, we
 struct library {
   const char *name;
   char version[64];
-  bool rounds_reciprocal;    /* its float average multiplies by 1/n, rounded to the element type */
-  bool shares_after_capture; /* it opens a graph's buffers to its peers in the background */
+  bool rounds_reciprocal; /* its float average multiplies by 1/n, rounded to the element type */
+  weftResult_t (*count_zero_copy)(weftComm_t, uint64_t *); /* if it shares a graph's buffers by itself */
 
   /* Only the tests that this accepts are run, so the functions that the others need may be null. */
   bool (*supports)(const struct test *, bool in_place);

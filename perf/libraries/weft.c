@@ -23,7 +23,7 @@ static weftResult_t init_rank(weftComm_t *comm, int nranks, weftUniqueId id, int
 
 static struct library weft = {
     .name = "Weft",
-    .shares_after_capture = true,
+    .count_zero_copy = weftCommGetZeroCopyCalls,
     .supports = supports,
     .error_string = weftGetErrorString,
     .last_error = weftGetLastError,
