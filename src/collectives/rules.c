@@ -59,7 +59,8 @@ static const struct weft_rule gpu_tcp[] = {
 };
 
 static const struct weft_rule cpu_memory[] = {
-  {ALL_REDUCE,                 2,         ANY_SIZE,  WEFT_ONE_SHOT, 2,       64,   1 * KIB,  32 * KIB},
+  {ALL_REDUCE,                 2,         64 * KIB,  WEFT_ONE_SHOT, 2,       64,   1 * KIB,  32 * KIB},
+  {ALL_REDUCE,                 2,         ANY_SIZE,  WEFT_TWO_SHOT, 2,       64,   1 * KIB,  128 * KIB},
   {ALL_REDUCE,                 ANY_RANKS, 2 * KIB,   WEFT_ONE_SHOT, 2,       64,   1 * KIB,  32 * KIB},
   {BROADCAST | DIRECT,         ANY_RANKS, ANY_SIZE,  WEFT_EXCHANGE, 2,       64,   1 * KIB,  32 * KIB},
   {REDUCES | HALVES,           ANY_RANKS, ANY_SIZE,  WEFT_TWO_SHOT, 2,       64,   1 * KIB,  32 * KIB},
