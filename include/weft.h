@@ -387,7 +387,8 @@ weftResult_t weftRedOpDestroy(weftRedOp_t op, weftComm_t comm);
  * On CUDA memory a call is enqueued on `stream` and may be captured in a graph. On host memory it is complete
  * on return, or in a group at the group's end. Pointers need only their element's alignment. Buffers that
  * a rank does not use may be NULL. In a call that only copies, the ranks may pass different types as long as
- * the sizes in bytes agree. A call that fails while it runs fills its output with 0xFF bytes. */
+ * the sizes in bytes agree. A call that fails while it runs fills its output with 0xFF bytes, though in a
+ * zero-copy call a late peer may store over those. */
 
 /* In place when sendbuff == recvbuff. */
 weftResult_t weftAllReduce(const void *sendbuff, void *recvbuff, size_t count, weftDataType_t datatype,

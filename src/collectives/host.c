@@ -33,20 +33,20 @@ static __attribute__((noinline)) bool run_zero_copy(struct lane lane, const stru
   lane.packets = false, lane.buffers = &buffers;
   locate_offers(&lane, call, &offers);
   draft_offers(&lane, call, &offers);
-  enum weft_sharing sharing = exchange_offers(&lane, call, &offers, false);
-  *done = sharing != WEFT_STAGED;
+  enum zero_copy_mode mode = exchange_offers(&lane, call, &offers, false);
+  *done = mode != MODE_STAGED;
   if (*done && !lane.failed) {
-    load_samples(&lane, call, &offers, sharing);
+    load_samples(&lane, call, &offers, mode);
     if (lane.reduces)
-      reduce_edges(&lane, call, sharing);
-    move_block(&lane, call, sharing);
+      reduce_edges(&lane, call, mode);
+    move_block(&lane, call, mode);
     uint64_t *count = &lane.view->state->counters.zero_copy_calls;
     if (lane.id == 0 && !lane.view->uncounted)
       __atomic_store_n(count, *count + 1, __ATOMIC_RELAXED);
   }
   if (!*done)
     return true;
-  signal_done(&lane, call, &offers, sharing);
+  signal_done(&lane, call, &offers, mode);
   return await_all_done(&lane, &offers);
 }
 

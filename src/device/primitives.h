@@ -18,6 +18,7 @@
  * lane the writer's data from the next lane_sync on.
  *   release_data                   orders the lane's writes up to its last lane_sync before later word stores
  *   load_after_data                a load that follows the lane's loads up to its last lane_sync
+ *   set_before_data                stores 1, before the lane's stores from its next barrier on
  *   load_pair, acquire_pair        two words at once
  *   defers_credits                 whether a receive leaves its last credit to the next: see signal_steps
  *   post_directly, wake_progress   hand a descriptor to the proxy without the queue, or say that it has one

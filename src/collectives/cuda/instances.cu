@@ -15,13 +15,13 @@ template <weft_algorithm Algorithm, weft_protocol Protocol, int Ranks, unsigned 
 WEFT_KERNEL collective_kernel(const __grid_constant__ weft_collective_args args) {
   const weft_call *call = &args.call;
   prefetch_arguments(args);
-  bool offers = HoldsZeroCopy && call->zero_copy.piece_bytes;
-  if (offers && run_zero_copy(args))
+  bool makes_offer = HoldsZeroCopy && call->zero_copy.piece_bytes;
+  if (makes_offer && run_zero_copy(args))
     return;
 
   cuda_lane lane = lane_start(&args.view, Protocol == WEFT_PACKETS, Protocol == WEFT_ROUNDS_ACROSS);
   lane.positions = Ranks, lane.reduces = MATH != WEFT_MATH_NONE;
-  lane.signature = call->signature, lane.handshake = offers ? HANDSHAKE_DONE : HANDSHAKE_NONE;
+  lane.signature = call->signature, lane.handshake = makes_offer ? HANDSHAKE_DONE : HANDSHAKE_NONE;
   // Only an allreduce has an epilogue, and at these rank counts it has quick kernels.
   norm_part part(&lane, call, Properties, !Ranks && goes_in_parts(call));
   uint32_t first = blockIdx.x * call->plan.slot_bytes + (threadIdx.x - WEFT_WARP) * sizeof(vector);

@@ -85,7 +85,7 @@ struct norm_part {
     if (!wanted)
       return;
     const weft_norm &norm = call->norm;
-    lane->shows_waits = false; // these are for other lanes
+    lane->shows_waits = false; // its waits from here on are for other lanes, not for peers
     if (in_registers ? __any_sync(WHOLE_WARP, lane->failed) : !lane_sync(lane))
       offset = NO_PART;
 
@@ -107,7 +107,7 @@ struct norm_part {
     if (!held)
       return;
 
-    // If the lane has failed meanwhile this is wrong, and lane_leave puts it before the poison.
+    // If the lane has failed meanwhile this is wrong, and the poison will overwrite it.
     vector output = steps::output(values, steps::factor(norm, squares), weights);
     if (norm.scale)
       reinterpret_cast<steps::fp8_vector *>(norm.quantized)[own / sizeof(vector)] =

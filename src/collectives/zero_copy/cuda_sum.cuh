@@ -1,5 +1,5 @@
-// move_block for the sums that inference runs, without its jobs and places. A thread finds its share before
-// the offers have come, and keeps sixteen loads in flight.
+// A shorter move_block, for float sums at 2, 4 and 8 ranks. A thread finds its share before the offers have
+// come, and keeps sixteen loads in flight. As there, the block's first vector goes to lane 0's control.
 //
 // Eight warps form a crew, and the crews of all the lanes take turns at pieces of the block. A thread's
 // vectors then lie a constant distance apart, whether a lane has one crew or two.
@@ -16,21 +16,24 @@ struct direct_sum {
   char *own_output;              // where that vector goes, unless the peers get it too
   int left, left_of_piece, step; // from there to the end of the block, to that of the piece, and to the next
 
-  __device__ __forceinline__ direct_sum(const lane *lane, const weft_call *call, weft_sharing sharing) {
-    struct block block = moved_block(lane, call, sharing);
+  __device__ __forceinline__ direct_sum(const lane *lane, const weft_call *call, zero_copy_mode mode) {
+    struct block block = moved_block(lane, call, mode);
     int count = position_count(lane);
     bool serves = MATH != WEFT_MATH_NONE && !ANY_TYPE && (count == 2 || count == 4 || count == 8) &&
-                  block.bytes <= INT32_MAX;
+                  block.bytes <= INT32_MAX && blockDim.x % WEFT_CREW_THREADS == 0;
     ranks = serves ? count : 0;
 
+    // There are one or two crews and the rank count is a power of two, so shifts do for divisions. The plan's
+    // piece is a lane's share of one block, and a rank that reads all moves two blocks.
     unsigned crews = blockDim.x / WEFT_CREW_THREADS;
-    unsigned of_lane = call->zero_copy.piece_bytes << (sharing == WEFT_READS_ALL);
-    int of_crew = ((of_lane >> (crews - 1)) + WEFT_ROW_BYTES - 1) / WEFT_ROW_BYTES * WEFT_ROW_BYTES;
-    int piece = min(of_crew, LOADS * STRIDE >> (__ffs(count) - 1));
+    unsigned of_lane = call->zero_copy.piece_bytes << (mode == MODE_READS_ALL),
+             of_crew = of_lane >> (crews == 2);
+    int in_flight = LOADS * STRIDE >> (__ffs(count) - 1);
+    int piece = min(static_cast<int>(of_crew + WEFT_ROW_BYTES - 1) & -WEFT_ROW_BYTES, in_flight);
     int in_piece = threadIdx.x % WEFT_CREW_THREADS * VECTOR_BYTES;
     int first = (blockIdx.x * crews + threadIdx.x / WEFT_CREW_THREADS) * piece + in_piece;
     offset = block.offset + first;
-    own_output = outputs_at(lane, call, sharing, offset).local;
+    own_output = outputs_at(lane, call, mode, offset).local;
     left_of_piece = piece - in_piece, step = gridDim.x * crews * piece;
     left = left_of_piece > 0 ? static_cast<int>(block.bytes) - first : 0;
     compute_now(offset), compute_now(own_output);
@@ -39,7 +42,7 @@ struct direct_sum {
 
   template <int Ranks>
   __device__ __forceinline__ void run(const peer_buffers *buffers) {
-    constexpr int ROWS = LOADS / Ranks;
+    constexpr int VECTORS = LOADS / Ranks;
 #pragma unroll 1
     for (; left > 0; left -= step, offset += step) {
       int bytes = min(left, left_of_piece);
@@ -47,12 +50,12 @@ struct direct_sum {
 #pragma unroll
       for (int i = 0; i < Ranks; i++)
         inputs[i] = buffers->inputs[i] + offset;
-      vector values[ROWS][Ranks];
+      vector values[VECTORS][Ranks];
 #pragma unroll
-      for (int row = 0; row < ROWS && (row == 0 || row * STRIDE < bytes); row++) {
+      for (int v = 0; v < VECTORS && (v == 0 || v * STRIDE < bytes); v++) {
 #pragma unroll
         for (int i = 0; i < Ranks; i++)
-          values[row][i] = vector_load(inputs[i] + row * STRIDE);
+          values[v][i] = vector_load(inputs[i] + v * STRIDE);
       }
 
       char *outputs[Ranks];
@@ -60,16 +63,16 @@ struct direct_sum {
       for (int i = 0; i < Ranks; i++)
         outputs[i] = i == 0 && own_output ? own_output : buffers->outputs[i] + offset;
 #pragma unroll
-      for (int row = 0; row < ROWS && (row == 0 || row * STRIDE < bytes); row++) {
+      for (int v = 0; v < VECTORS && (v == 0 || v * STRIDE < bytes); v++) {
         accumulator sum = {};
 #pragma unroll
         for (int i = 0; i < Ranks; i++)
-          sum = math::take(sum, values[row][i], i, {});
+          sum = math::take(sum, values[v][i], i, {});
         vector result = math::finish(sum, {});
-        vector_store(outputs[0] + row * STRIDE, result);
+        vector_store(outputs[0] + v * STRIDE, result);
 #pragma unroll
         for (int i = 1; i < Ranks && !own_output; i++)
-          vector_store(outputs[i] + row * STRIDE, result);
+          vector_store(outputs[i] + v * STRIDE, result);
       }
       own_output += own_output ? step : 0;
     }

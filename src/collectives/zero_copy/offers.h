@@ -26,10 +26,10 @@ enum { PHASE_SHIFT = 63, IN_PLACE_SHIFT = 62, SAMPLE_BITS = 31 };
 #define OFFER_PHASE (UINT64_C(2) << WEFT_OFFER_SHIFT)
 
 /* What came of the ranks' offers. */
-enum weft_sharing {
-  WEFT_STAGED,
-  WEFT_SHARES_BLOCKS, /* each rank works on one block of all the buffers */
-  WEFT_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
+enum zero_copy_mode {
+  MODE_STAGED,
+  MODE_SHARES_BLOCKS, /* each rank works on one block of all the buffers */
+  MODE_READS_ALL,     /* each rank reads all of every input, and writes only its own output */
 };
 
 /* What the control keeps for one position. Lane 0 sends its own rank's lanes an offer too, through their
@@ -38,14 +38,14 @@ struct offer {
   struct weft_header *tx;
   const struct weft_header *rx;
   const uint64_t *bases[2], *samples[2]; /* of our input and output, for that position */
-  uint64_t words[WEFT_OFFER_WORDS];      /* first ours to it, and then its to us */
+  uint64_t words[WEFT_OFFER_WORDS];      /* what we send it, until await_offer has what it sent */
   uint64_t seen[2];                      /* the sampled words of its buffers, through our mappings */
 };
 
 struct offers {
   struct offer with[CONTROL_ITEMS];
   uint64_t last_signatures[2]; /* what lane 0 last told its own rank, by parity */
-  bool missing;                /* some peer has no mapping of our buffers */
+  bool unmapped;               /* some peer has no mapping of our buffers */
 };
 
 /* The whole vectors of the buffers that the peers touch. An allreduce may have a few bytes on either side. */
@@ -104,7 +104,7 @@ WEFT_INLINE void locate_offers(const struct lane *lane, const struct weft_call *
 
 /* Lane 0 works out its offers. This needs nothing of the lane's state, which may still be on its way. */
 WEFT_INLINE void draft_offers(const struct lane *lane, const struct weft_call *call, struct offers *offers) {
-  offers->missing = false;
+  offers->unmapped = false;
   if (lane->id != 0)
     return;
   const struct weft_header *own = (const struct weft_header *)lane->view->state->own_header;
@@ -115,7 +115,7 @@ WEFT_INLINE void draft_offers(const struct lane *lane, const struct weft_call *c
     uint64_t bases[] = {weft_dev_load(offer->bases[0]), weft_dev_load(offer->bases[1])};
     uint64_t samples[] = {weft_dev_load(offer->samples[0]), weft_dev_load(offer->samples[1])};
     bool is_own = position == own_position(lane);
-    offers->missing |= !is_own && (!bases[0] || !bases[1]);
+    offers->unmapped |= !is_own && (!bases[0] || !bases[1]);
     offer->words[OFFER_FACTS] = (uint64_t)(call->send == call->recv) << IN_PLACE_SHIFT;
     for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
       struct offered_buffer buffer = offered(lane, call, which);
@@ -140,10 +140,11 @@ WEFT_INLINE uint64_t phase_in(uint64_t signature_word) {
 }
 
 /* Lane 0 posts the signature, with an offer if every peer has mapped our buffers. */
-WEFT_INLINE void post_offers(const struct lane *lane, const struct offers *offers) {
+WEFT_INLINE void post_offers(struct lane *lane, const struct offers *offers) {
+  control_sync(lane); /* every thread has read the signature that one of them now overwrites */
   uint64_t bits = (parity(lane) ? offers->last_signatures[1] : offers->last_signatures[0]) & OFFER_PHASE;
-  if (!control_any(offers->missing))
-    bits ^= OFFER_MADE | OFFER_PHASE;
+  if (!control_any(offers->unmapped))
+    bits = (bits ^ OFFER_PHASE) | OFFER_MADE;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     const struct offer *offer = &offers->with[control_item(position)];
     struct weft_signature signature = mailbox_words(lane, position);
@@ -169,6 +170,7 @@ WEFT_INLINE bool await_offer(struct lane *lane, int position, struct offer *offe
     load_pair(mailbox, signature);
     load_pair(&words[OFFER_FACTS], &got[OFFER_FACTS]);
     acquire_pair(words, got); /* our loads of its input follow its offer */
+    /* What is left of the signature is where it differs from ours. A word of this offer loses its phase. */
     signature[0] ^= expected.count, signature[1] ^= expected.what;
     uint64_t phase = phase_in(signature[1]);
     got[OFFER_INPUT] ^= phase, got[OFFER_OUTPUT] ^= phase, got[OFFER_FACTS] ^= phase;
@@ -183,17 +185,17 @@ WEFT_INLINE bool await_offer(struct lane *lane, int position, struct offer *offe
 }
 
 /* How the call goes if every rank offers buffers like ours. */
-WEFT_INLINE enum weft_sharing usual_sharing(const struct weft_call *call) {
-  return call->zero_copy.may_read_all && call->send != call->recv ? WEFT_READS_ALL : WEFT_SHARES_BLOCKS;
+WEFT_INLINE enum zero_copy_mode usual_mode(const struct weft_call *call) {
+  return call->zero_copy.may_read_all && call->send != call->recv ? MODE_READS_ALL : MODE_SHARES_BLOCKS;
 }
 
-/* Completes the handshake, unless the lane is to `abstain`. If the call goes zero-copy, the lane's `buffers`
- * are filled in or it has failed. */
-WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct weft_call *call,
-                                              struct offers *offers, bool abstain) {
-  bool declined = abstain, in_place = false;
+/* Completes the handshake, unless the lane `had_failed` before this call. If the call goes zero-copy, the
+ * lane's `buffers` are filled in or it has failed. */
+WEFT_INLINE enum zero_copy_mode exchange_offers(struct lane *lane, const struct weft_call *call,
+                                                struct offers *offers, bool had_failed) {
+  bool declined = had_failed, in_place = false;
   lane->handshake = HANDSHAKE_DONE;
-  if (is_control(lane) && !abstain) {
+  if (is_control(lane) && !had_failed) {
     if (lane->id == 0)
       post_offers(lane, offers);
     FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
@@ -207,23 +209,23 @@ WEFT_INLINE enum weft_sharing exchange_offers(struct lane *lane, const struct we
       in_place |= offer->words[OFFER_FACTS] >> IN_PLACE_SHIFT & 1;
     }
   }
-  enum weft_sharing usual = usual_sharing(call);
-  if (__builtin_expect(!lane_any(lane->failed | declined | (in_place & (usual == WEFT_READS_ALL))), true))
+  enum zero_copy_mode usual = usual_mode(call);
+  if (__builtin_expect(!lane_any(lane->failed | declined | (in_place & (usual == MODE_READS_ALL))), true))
     return usual;
-  return lane_sync(lane) && lane_any(declined) ? WEFT_STAGED : WEFT_SHARES_BLOCKS;
+  return lane_sync(lane) && lane_any(declined) ? MODE_STAGED : MODE_SHARES_BLOCKS;
 }
 
 /* Lane 0's control calls this before it moves the block's first vector. A rank that reads all does not write
  * its peer's output, which is changing already. */
 WEFT_INLINE void load_samples(struct lane *lane, const struct weft_call *call, struct offers *offers,
-                              enum weft_sharing sharing) {
+                              enum zero_copy_mode mode) {
   if (lane->id != 0 || !is_control(lane))
     return;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     struct offer *offer = &offers->with[control_item(position)];
     for (int which = OFFER_INPUT; which <= OFFER_OUTPUT; which++) {
       const char *buffer =
-          (const char *)(sharing == WEFT_READS_ALL ? offer->words[OFFER_INPUT] : offer->words[which]);
+          (const char *)(mode == MODE_READS_ALL ? offer->words[OFFER_INPUT] : offer->words[which]);
       offer->seen[which] = weft_dev_load(sampled_word(call, buffer, own_position(lane)));
     }
   }
@@ -231,9 +233,10 @@ WEFT_INLINE void load_samples(struct lane *lane, const struct weft_call *call, s
 }
 
 WEFT_INLINE void check_samples(struct lane *lane, int position, const struct offer *offer,
-                               enum weft_sharing sharing) {
+                               enum zero_copy_mode mode) {
   uint64_t seen = sample_of(offer->seen[OFFER_OUTPUT]) << SAMPLE_BITS | sample_of(offer->seen[OFFER_INPUT]);
-  if ((seen ^ offer->words[OFFER_FACTS]) << (64 - (sharing == WEFT_READS_ALL ? 1 : 2) * SAMPLE_BITS)) {
+  uint64_t compared = (UINT64_C(1) << (mode == MODE_READS_ALL ? 1 : 2) * SAMPLE_BITS) - 1;
+  if ((seen ^ offer->words[OFFER_FACTS]) & compared) {
     struct weft_signature theirs = {lane->signature.count, lane->signature.what | WEFT_STALE_MAPPING};
     lane_report(lane, WEFT_FAULT_MISMATCH, position, theirs);
   }

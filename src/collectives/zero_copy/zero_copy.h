@@ -13,8 +13,8 @@
 
 #include "collectives/zero_copy/offers.h"
 
-WEFT_INLINE bool writes_to_peers(const struct weft_call *call, enum weft_sharing sharing) {
-  return sharing == WEFT_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER;
+WEFT_INLINE bool writes_to_peers(const struct weft_call *call, enum zero_copy_mode mode) {
+  return mode == MODE_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER;
 }
 
 WEFT_INLINE struct place inputs_at(const struct lane *lane, uint64_t offset) {
@@ -22,10 +22,10 @@ WEFT_INLINE struct place inputs_at(const struct lane *lane, uint64_t offset) {
 }
 
 WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_call *call,
-                                    enum weft_sharing sharing, uint64_t offset) {
+                                    enum zero_copy_mode mode, uint64_t offset) {
   struct place outputs = place_in_buffers(lane, lane->buffers->outputs, offset);
-  if (lane->reduces && !writes_to_peers(call, sharing)) {
-    uint64_t base = sharing == WEFT_READS_ALL ? 0 : own_position(lane) * call->bytes;
+  if (lane->reduces && !writes_to_peers(call, mode)) {
+    uint64_t base = mode == MODE_READS_ALL ? 0 : own_position(lane) * call->bytes;
     outputs.team.size = 0;
     outputs.local = call->recv + (offset - base);
   }
@@ -33,25 +33,26 @@ WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_c
 }
 
 /* The bytes of an allreduce that lie before its first whole vector, and after its last. */
-WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
+WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, enum zero_copy_mode mode) {
   struct block body = body_of(call);
-  bool is_ours = lane->id == lane->count - 1 && (sharing == WEFT_READS_ALL || own_position(lane) == 0);
+  bool is_ours = lane->id == lane->count - 1 && (mode == MODE_READS_ALL || own_position(lane) == 0);
   FOR_CONTROL_ONCE (edge, lane, is_ours && body.bytes < call->bytes ? 2 : 0) {
     uint64_t offset = edge ? body.offset + body.bytes : 0, end = edge ? call->bytes : body.offset;
     if (offset < end)
       edge_reduce(lane, reduction_of(lane, call, true, true), inputs_at(lane, offset),
-                  outputs_at(lane, call, sharing, offset), (uint32_t)(end - offset));
+                  outputs_at(lane, call, mode, offset), (uint32_t)(end - offset));
   }
 }
 
 WEFT_INLINE struct block moved_block(const struct lane *lane, const struct weft_call *call,
-                                     enum weft_sharing sharing) {
-  return sharing == WEFT_READS_ALL ? body_of(call) : zero_copy_block(call, own_position(lane));
+                                     enum zero_copy_mode mode) {
+  return mode == MODE_READS_ALL ? body_of(call) : zero_copy_block(call, own_position(lane));
 }
 
-/* The block's first vector goes to lane 0's control: see load_samples. */
-WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enum weft_sharing sharing) {
-  struct block block = moved_block(lane, call, sharing);
+/* The block's first vector must go to lane 0's control, which has loaded its sample before it stores there.
+ */
+WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enum zero_copy_mode mode) {
+  struct block block = moved_block(lane, call, mode);
   uint64_t piece_bytes = call->zero_copy.piece_bytes;
   enlist_control(lane);
   for (uint64_t start = lane->id * piece_bytes; start < block.bytes; start += lane->count * piece_bytes) {
@@ -59,7 +60,7 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
     FOR_JOBS (job, lane, 1, piece.bytes,
               lane->reduces ? reduce_tile(lane, team_of_all(lane)) : copy_tile(lane)) {
       struct piece tile = tile_of(piece, job);
-      struct place outputs = outputs_at(lane, call, sharing, tile.offset);
+      struct place outputs = outputs_at(lane, call, mode, tile.offset);
       if (lane->reduces)
         tile_reduce(lane, reduction_of(lane, call, true, true), inputs_at(lane, tile.offset), outputs,
                     tile.bytes);
@@ -71,7 +72,7 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
 
 /* The first half of the second barrier, which follows the data. */
 WEFT_INLINE void signal_done(struct lane *lane, const struct weft_call *call, struct offers *offers,
-                             enum weft_sharing sharing) {
+                             enum zero_copy_mode mode) {
   if (!lane_sync(lane) || !is_control(lane))
     return;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
@@ -79,8 +80,8 @@ WEFT_INLINE void signal_done(struct lane *lane, const struct weft_call *call, st
     /* If one of our loads has read poison, this sees its writer's quit. We then wait for the abort. */
     offer->words[OFFER_QUIT] = load_after_data(&offer->rx->offers[parity(lane)][OFFER_QUIT]);
     if (lane->id == 0 && position != own_position(lane))
-      check_samples(lane, position, offer, sharing);
-    if (writes_to_peers(call, sharing)) {
+      check_samples(lane, position, offer, mode);
+    if (writes_to_peers(call, mode)) {
       release_data();
       for (weftDevSpin_t spin = spin_start();
            offer->words[OFFER_QUIT] && keep_waiting(lane, &spin, position);) {
@@ -106,11 +107,9 @@ WEFT_INLINE bool await_all_done(struct lane *lane, const struct offers *offers) 
   }
   if (__builtin_expect(lane_sync(lane), true))
     return true;
-  FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
+  FOR_CONTROL_ONCE (position, lane, position_count(lane))
     if (position != own_position(lane))
-      weft_dev_store(&offers->with[control_item(position)].tx->offers[parity(lane)][OFFER_QUIT], 1);
-    release_data(); /* before the poison */
-  }
+      set_before_data(&offers->with[control_item(position)].tx->offers[parity(lane)][OFFER_QUIT]);
   return false;
 }
 

@@ -86,6 +86,11 @@ WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
   return weft_dev_load(word);
 }
 
+WEFT_INLINE void set_before_data(uint64_t *word) {
+  weft_dev_store(word, 1);
+  weft_dev_fence();
+}
+
 // Two words at an address aligned to 16, which may be of different ages.
 WEFT_INLINE void load_pair(const uint64_t *words, uint64_t *values) {
   vector pair = vector_load(reinterpret_cast<const char *>(words));

@@ -90,6 +90,11 @@ WEFT_INLINE uint64_t load_after_data(const uint64_t *word) {
   return __atomic_fetch_add((uint64_t *)word, 0, __ATOMIC_ACQ_REL);
 }
 
+/* Likewise, since a plain store cannot be an acquire. */
+WEFT_INLINE void set_before_data(uint64_t *word) {
+  __atomic_exchange_n(word, 1, __ATOMIC_ACQ_REL);
+}
+
 WEFT_INLINE void load_pair(const uint64_t *words, uint64_t *values) {
   values[0] = weft_dev_load(&words[0]), values[1] = weft_dev_load(&words[1]);
 }
