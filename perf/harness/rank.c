@@ -49,20 +49,26 @@ static uint64_t zero_copy_calls(const struct session *session) {
   return calls;
 }
 
-void session_settle(const struct rank *rank, const struct session *session, struct graph *graph,
-                    size_t bytes) {
-  enum { LEAST_BYTES = 128 << 10, PATIENCE_MS = 200, PAUSE_US = 2000 };
+/* Mapping large buffers anew takes long, so a size that is known to go zero-copy gets more time. */
+void session_settle(struct rank *rank, const struct session *session, struct graph *graph, size_t bytes) {
+  enum { LEAST_BYTES = 128 << 10, PAUSE_US = 5000 };
   if (!session->library->count_zero_copy || bytes < LEAST_BYTES)
     return;
-  uint64_t before = zero_copy_calls(session);
-  for (double deadline = seconds_now() + PATIENCE_MS / 1e3;; usleep(PAUSE_US)) {
+  bool expected = rank->zero_copy_from && bytes >= rank->zero_copy_from;
+  double deadline = seconds_now() + (expected ? 3 : 0.1);
+  uint64_t before = zero_copy_calls(session), settled;
+  do {
+    usleep(PAUSE_US);
     team_barrier(&rank->team);
     rank->job->engine->launch(rank->device, graph);
     session_wait(rank, session);
     team_barrier(&rank->team);
-    if (team_sum(&rank->team, zero_copy_calls(session) > before || seconds_now() > deadline))
-      return;
-  }
+    settled = team_sum(&rank->team, zero_copy_calls(session) > before);
+  } while (!settled && !team_sum(&rank->team, seconds_now() > deadline));
+  if (settled && !expected)
+    rank->zero_copy_from = bytes;
+  else if (!settled && expected)
+    rank->zero_copy_from = 0;
 }
 
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count) {

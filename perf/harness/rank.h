@@ -43,8 +43,9 @@ struct rank {
   char *buffers[2]; /* input and output; NULL if every library has its own */
   struct session sessions[MAX_LIBRARIES];
   struct rank_info *everyone;
-  uint8_t *channels; /* Weft's, as weftChannel_t: row `from`, column `to` */
-  uint32_t seed;     /* the same on every rank, and new for each check */
+  uint8_t *channels;     /* Weft's, as weftChannel_t: row `from`, column `to` */
+  size_t zero_copy_from; /* the size of the smallest call that has gone zero-copy, or 0 */
+  uint32_t seed;         /* the same on every rank, and new for each check */
 };
 
 static inline bool prints(const struct rank *rank) {
@@ -82,8 +83,7 @@ int session_variants(const struct rank *rank, const struct session *session, siz
                      const weftNorm_t *norm, struct session variants[MAX_VARIANTS]);
 
 /* Collectively replays a new graph of calls on `bytes`, until it runs as it will from then on. */
-void session_settle(const struct rank *rank, const struct session *session, struct graph *graph,
-                    size_t bytes);
+void session_settle(struct rank *rank, const struct session *session, struct graph *graph, size_t bytes);
 
 /* Submits a batch to Weft, waits for it, and ends the process unless every entry is done. */
 void session_transfer(const struct session *session, const weftTransfer_t *entries, size_t count);

@@ -39,12 +39,14 @@ struct weft_plan {
   bool narrow; /* packets in tiles of one row */
 };
 
-/* How a call is cut if it goes zero-copy: see zero_copy/offers.h. It then runs on its staged plan's lanes. */
+/* How a call is cut if it goes zero-copy: see zero_copy/offers.h. It is launched with its staged plan's
+ * lanes. */
 struct weft_zero_copy_plan {
   uint64_t body_bytes;  /* the whole vectors of the buffers that the peers touch */
   uint64_t block_bytes; /* each rank's share of those */
   uint32_t head_bytes;  /* before them */
   uint32_t piece_bytes; /* the lanes take turns at pieces of this size; 0 if this rank makes no offer */
+  uint8_t lanes;        /* that move data; any others only match the signatures */
   bool may_read_all;
 };
 

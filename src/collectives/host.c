@@ -35,7 +35,7 @@ static __attribute__((noinline)) bool run_zero_copy(struct lane lane, const stru
   draft_offers(&lane, call, &offers);
   enum zero_copy_mode mode = exchange_offers(&lane, call, &offers, false);
   *done = mode != MODE_STAGED;
-  if (*done && !lane.failed) {
+  if (*done && moves_data(&lane, call)) {
     load_samples(&lane, call, &offers, mode);
     if (lane.reduces)
       reduce_edges(&lane, call, mode);
@@ -47,7 +47,7 @@ static __attribute__((noinline)) bool run_zero_copy(struct lane lane, const stru
   if (!*done)
     return true;
   signal_done(&lane, call, &offers, mode);
-  return await_all_done(&lane, &offers);
+  return await_all_done(&lane, call, &offers);
 }
 
 WEFT_INLINE bool collective_lane(const struct weft_host_work *work, struct weft_host_lane *host, int id,

@@ -21,13 +21,15 @@ static bool is_aligned(const struct weft_call *call) {
 }
 
 static bool tiling_fits(enum weft_tiling tiling, const struct weft_call *call) {
-  if (!call->plan.narrow)
-    return tiling == WEFT_TILING_WIDE;
-  return tiling == WEFT_TILING_NARROW || (tiling == WEFT_TILING_QUICK && call->kind == WEFT_ALL_REDUCE);
+  if (tiling == WEFT_TILING_QUICK) /* only the wide kernels can make an offer */
+    return call->kind == WEFT_ALL_REDUCE && !call->zero_copy.piece_bytes;
+  return tiling == (call->plan.narrow ? WEFT_TILING_NARROW : WEFT_TILING_WIDE);
 }
 
-static bool ranks_fit(int ranks, const struct weft_call *call, int nranks) {
-  return !ranks || (ranks == nranks && is_aligned(call));
+static bool ranks_fit(const struct weft_kernel_row *row, const struct weft_call *call, int nranks) {
+  bool realigns =
+      row->tiling == WEFT_TILING_QUICK && call->plan.narrow && call->epilogue != WEFT_NORM_IN_PARTS;
+  return !row->ranks || (row->ranks == nranks && (realigns || is_aligned(call)));
 }
 
 static bool find_row(struct weft_kernel_key *key, enum weft_math math, const struct weft_call *call,
@@ -36,7 +38,7 @@ static bool find_row(struct weft_kernel_key *key, enum weft_math math, const str
   for (int i = 0; i < entry->nkernels; i++) {
     const struct weft_kernel_row *row = &entry->kernels[i];
     if (row->maths >> math & 1 && row->protocol == weft_protocol_of(&call->plan, nislands) &&
-        tiling_fits(row->tiling, call) && ranks_fit(row->ranks, call, nranks)) {
+        tiling_fits(row->tiling, call) && ranks_fit(row, call, nranks)) {
       *key = (struct weft_kernel_key){call->plan.algorithm, i, row->tiling, math};
       return true;
     }
@@ -51,4 +53,9 @@ bool weft_choose_kernel(struct weft_kernel_key *key, const struct weft_call *cal
   /* The general kernels can do any sum, but not the norm in parts. */
   return math != WEFT_MATH_NONE && call->epilogue != WEFT_NORM_IN_PARTS &&
          find_row(key, WEFT_MATH_ANY, call, nranks, nislands);
+}
+
+bool weft_takes_quick_kernel(const struct weft_call *call, int nranks) {
+  struct weft_kernel_key key;
+  return weft_choose_kernel(&key, call, nranks, 1) && key.tiling == WEFT_TILING_QUICK;
 }

@@ -17,4 +17,7 @@ struct weft_kernel_key {
 /* False if the algorithm lists no kernel that fits. */
 bool weft_choose_kernel(struct weft_kernel_key *key, const struct weft_call *call, int nranks, int nislands);
 
+/* Within one island. */
+bool weft_takes_quick_kernel(const struct weft_call *call, int nranks);
+
 #endif

@@ -11,7 +11,7 @@
 struct weft_kernel_row {
   enum weft_protocol protocol;
   enum weft_tiling tiling;
-  int ranks;      /* it serves only this rank count, and only buffers of whole aligned vectors; 0 for any */
+  int ranks;      /* the only rank count that it serves, or 0; kernel_choice.c says what else that demands */
   unsigned maths; /* there is a kernel for each enum weft_math whose bit is set */
 };
 

@@ -5,13 +5,13 @@
 
 #include "collectives/plan.h"
 
-/* Rates are in GB/s, which is bytes a nanosecond. The costs are for one H100. The staged and the zero-copy
- * rate are estimates; the others come from bare kernels. After a change, run `scripts/model --write`. */
+/* Rates are in GB/s, which is bytes a nanosecond. The costs are for one H100: docs/performance.md has the
+ * lanes' rates, and the times come from bare kernels. After a change, run `scripts/model --write`. */
 enum {
   /* What one lane sends to its peers in an allreduce. */
-  WEFT_PACKET_LANE_RATE = 12,
-  WEFT_STAGED_LANE_RATE = 20,
-  WEFT_ZERO_COPY_LANE_RATE = 35,
+  WEFT_PACKET_LANE_RATE = 14,
+  WEFT_STAGED_LANE_RATE = 20, /* between the rates at 2 and at 8 ranks */
+  WEFT_ZERO_COPY_LANE_RATE = 47,
 
   WEFT_PACKET_HOP_NS = 700, /* what a second hop of packets adds to a call */
   WEFT_FENCE_NS = 2000,     /* a system-scope fence, at its slowest */

@@ -1,6 +1,9 @@
 #include "collectives/select.h"
 
+#include <math.h>
+
 #include "collectives/algorithms/table.h"
+#include "collectives/kernel_choice.h"
 
 #include "base/settings.h"
 
@@ -90,7 +93,7 @@ static bool has_common_vectors(const struct weft_call *call) {
 
 static bool is_worth_zero_copy(const struct weft_layout *layout, enum weft_fabric fabric,
                                const struct weft_call *call) {
-  enum { LEAST_BYTES = 8 << 10 };
+  enum { LEAST_BYTES = 8 << 10, MOST_QUICK_BYTES = 16 << 10 /* that a lane scatters */ };
   /* A GPU's control has a thread for each offer. */
   if (layout->nislands > 1 || layout->nranks == 1 ||
       (fabric != WEFT_CPU_MEMORY && layout->nranks > WEFT_WARP))
@@ -103,10 +106,25 @@ static bool is_worth_zero_copy(const struct weft_layout *layout, enum weft_fabri
   if (call->plan.packets && weft_has_link_rules(&gpus, fabric, layout) &&
       call->bytes <= weft_packets_beat_zero_copy(gpus, call->kind))
     return false;
+  if (fabric == WEFT_SAME_GPU && call->plan.packets && weft_takes_quick_kernel(call, layout->nranks) &&
+      call->plan.slot_bytes * (layout->nranks - 1) <= MOST_QUICK_BYTES)
+    return false;
   /* Narrow packets are faster than two barriers. A PreMulSum's scalars and the norm in parts need the staged
    * path. */
   return call->bytes >= LEAST_BYTES && !call->plan.narrow && call->op != WEFT_PREMUL_SUM &&
          call->epilogue != WEFT_NORM_IN_PARTS;
+}
+
+/* Each lane that has stored into its peers ends with a fence, and the fences of all the ranks on one GPU take
+ * turns. So a lane more adds a constant time and saves a share of the copying, and the best count grows with
+ * the square root of the size. CPU ranks have several lanes only in tests, and then follow suit. */
+static int zero_copy_lanes(enum weft_fabric fabric, const struct weft_call *call,
+                           const struct weft_zero_copy_plan *plan) {
+  enum { BYTES_IN_A_FENCE = 800 }; /* of its block, that a lane moves in the time that one more fence adds */
+  if ((fabric != WEFT_SAME_GPU && fabric != WEFT_CPU_MEMORY) || plan->may_read_all ||
+      call->kind == WEFT_REDUCE_SCATTER)
+    return call->plan.lanes;
+  return (int)fmin(ceil(sqrt((double)plan->block_bytes / BYTES_IN_A_FENCE)), call->plan.lanes);
 }
 
 bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_layout *layout,
@@ -123,7 +141,8 @@ bool weft_select_zero_copy(struct weft_zero_copy_plan *plan, const struct weft_l
     plan->block_bytes = weft_aligned_share(plan->body_bytes, layout->nranks);
     plan->may_read_all = layout->nranks == 2 && call->bytes <= MOST_READ_ALL_BYTES;
   }
-  uint64_t share = weft_div_up(plan->block_bytes, call->plan.lanes);
+  plan->lanes = zero_copy_lanes(fabric, call, plan);
+  uint64_t share = weft_div_up(plan->block_bytes, plan->lanes);
   plan->piece_bytes = weft_min(weft_round_up(share, WEFT_ROW_BYTES), MOST_PIECE_BYTES);
   return (layout->nranks - 1) * plan->block_bytes < plan->body_bytes;
 }

@@ -8,7 +8,7 @@ enum weft_math { WEFT_MATH_NONE, WEFT_MATH_ANY, WEFT_MATH_BF16, WEFT_MATH_FP16, 
 /* How a kernel's workers take their tiles. */
 enum weft_tiling {
   WEFT_TILING_NARROW, /* a single row each, which is quickest while there are workers to spare */
-  WEFT_TILING_QUICK,  /* the same, in the allreduces of collectives/cuda/quick_all_reduce.cuh */
+  WEFT_TILING_QUICK,  /* as the allreduces of collectives/cuda/quick have it */
   WEFT_TILING_WIDE,   /* many rows */
 };
 
@@ -18,10 +18,9 @@ enum {
   WEFT_WIDE_WORKERS = 15, /* warps, beside the control's one */
   WEFT_MAX_NARROW_WORKERS = 19,
   WEFT_WIDE_THREADS = WEFT_WARP * (1 + WEFT_WIDE_WORKERS),
-  WEFT_CREW_THREADS = WEFT_WIDE_THREADS / 2, /* see collectives/zero_copy/cuda_sum.cuh */
-  WEFT_LOADS = 8,                            /* vectors in flight in each worker thread */
-  WEFT_FIXED_SOURCES = 8,                    /* the most that a kernel for one type of sum adds up */
-  WEFT_ROW_BYTES = WEFT_WARP * 16,           /* a vector for each thread of a worker */
+  WEFT_LOADS = 8,                  /* vectors in flight in each worker thread */
+  WEFT_FIXED_SOURCES = 8,          /* the most that a kernel for one type of sum adds up */
+  WEFT_ROW_BYTES = WEFT_WARP * 16, /* a vector for each thread of a worker */
   WEFT_TILE_BYTES = WEFT_LOADS * WEFT_ROW_BYTES,
   WEFT_LANE_PARTS = 1 + WEFT_MAX_NARROW_WORKERS, /* of the fused norm: one for each warp of a narrow lane */
 };

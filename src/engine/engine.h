@@ -73,6 +73,9 @@ struct weft_engine_ops {
 
   /* Whether every call has ended, waiting until `deadline` at most. */
   bool (*settle)(struct weft_engine *engine, uint64_t deadline);
+  /* Whether a peer's memory may be mapped or unmapped now. CUDA may make that wait for the process's kernels,
+   * and hold up its launches meanwhile, including one for which such a kernel is waiting. */
+  bool (*may_map)(void);
   /* Any thread may call it after `prepare`, even during or after `close`. It does not wait for a kernel, but
    * may wait for another thread's CUDA call that does. */
   weftResult_t (*fetch_counters)(const struct weft_engine *engine);

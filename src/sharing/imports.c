@@ -37,6 +37,24 @@ static void unmap(struct weft_owner *owner, uint64_t id) {
   }
 }
 
+/* Threads that share a GPU share their addresses too. */
+static bool needs_no_mapping(const struct weft_engine *engine, const struct weft_owner *owner) {
+  const struct weft_endpoint *theirs = &engine->endpoints[owner->rank],
+                             *ours = &engine->endpoints[engine->rank];
+  return engine->device >= 0 && weft_same_gpu(theirs, ours) && weft_same_process(theirs, ours);
+}
+
+/* False if the worker must stop first. */
+static bool wait_until_safe_to_map(const struct weft_worker *worker) {
+  for (uint64_t pause_ns = WEFT_NS_PER_MS / 4; !weft_worker_must_stop(worker);
+       pause_ns = weft_min(pause_ns + pause_ns / 16, 10 * WEFT_NS_PER_MS)) {
+    if (worker->engine->ops->may_map())
+      return true;
+    weft_sleep_ns(pause_ns);
+  }
+  return false;
+}
+
 static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owner *owner,
                               const struct weft_share_request *request, int fd) {
   if (!owner->imports || owner->imports->id != request->id) {
@@ -49,9 +67,7 @@ static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owne
   struct weft_ipc_import *mapping = &owner->imports->mapping;
   const struct weft_endpoint *theirs = &engine->endpoints[owner->rank],
                              *ours = &engine->endpoints[engine->rank];
-  /* Threads that share a GPU need no mapping. To make or end one could wait for a kernel of one of them, and
-   * keep the other from launching its own. */
-  if (engine->device >= 0 && request->piece.device == engine->device && weft_same_process(theirs, ours)) {
+  if (needs_no_mapping(engine, owner)) {
     mapping->base = mapping->base ? mapping->base : (char *)(uintptr_t)request->piece.address;
     return weftSuccess;
   }
@@ -68,7 +84,10 @@ static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owne
   return result;
 }
 
-static void answer_request(const struct weft_engine *engine, struct weft_owner *owner) {
+static void answer_request(const struct weft_worker *worker, struct weft_owner *owner) {
+  const struct weft_engine *engine = worker->engine;
+  if (!needs_no_mapping(engine, owner) && !wait_until_safe_to_map(worker))
+    return;
   struct weft_share_request request = {.kind = WEFT_UNMAP};
   struct weft_share_answer answer = {0};
   int fd;
@@ -134,7 +153,7 @@ static void serve(void *context) {
     weft_poll(fds, count + 1, WEFT_NEVER);
     for (int i = 0; i < count && !weft_worker_must_stop(worker); i++)
       if (fds[i].revents)
-        answer_request(worker->engine, polled[i]);
+        answer_request(worker, polled[i]);
     forget_finished_owners(imports);
   }
 }

@@ -1,6 +1,7 @@
 #include "support/census.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,9 +29,25 @@ static int count_shared_mappings(void) {
   return count;
 }
 
+/* The first progress thread starts a spare in its own time, so the two count as one. */
+static int count_threads(void) {
+  glob_t names;
+  if (glob("/proc/self/task/*/comm", 0, NULL, &names))
+    die("cannot list the threads");
+  int count = (int)names.gl_pathc, progress_threads = 0;
+  for (int i = 0; i < count; i++) {
+    char name[32] = "";
+    FILE *file = fopen(names.gl_pathv[i], "r");
+    progress_threads += file && fgets(name, sizeof name, file) && !strcmp(name, "weft-progress\n");
+    if (file)
+      fclose(file);
+  }
+  globfree(&names);
+  return count - (progress_threads > 1);
+}
+
 struct census census_take(void) {
-  return (struct census){count_entries("/proc/self/fd"), count_entries("/proc/self/task"),
-                         count_shared_mappings()};
+  return (struct census){count_entries("/proc/self/fd"), count_threads(), count_shared_mappings()};
 }
 
 static bool has_grown(struct census before, struct census after) {

@@ -2,7 +2,7 @@
 // arithmetic and tiling, and each copy holds the rows of the algorithms' kernel lists that name its pair.
 #include <iterator>
 
-#include "collectives/cuda/quick_all_reduce.cuh"
+#include "collectives/cuda/quick/kernel.cuh"
 #include "collectives/cuda/specializations.cuh"
 #include "collectives/zero_copy/cuda_kernel.cuh"
 

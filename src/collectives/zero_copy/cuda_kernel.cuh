@@ -40,7 +40,7 @@ WEFT_INLINE bool run_zero_copy(const weft_collective_args &args) {
   admit_next_kernel();
   if (mode == MODE_STAGED)
     return false;
-  if (!lane.failed) {
+  if (moves_data(&lane, call)) {
     load_samples(&lane, call, &offers, mode);
     bool moved = mode == usual_mode(call) && sum.run(lane.buffers);
     if (__builtin_expect(!moved || call->zero_copy.body_bytes < call->bytes, false))
@@ -51,7 +51,7 @@ WEFT_INLINE bool run_zero_copy(const weft_collective_args &args) {
   count_collective(&lane, watch, args.total, call->signature, call->bytes);
   if ((blockIdx.x | threadIdx.x | args.view.uncounted | lane.failed) == 0)
     counter_add(&args.view.state->counters.zero_copy_calls, 1);
-  end_collective(&lane, &args, await_all_done(&lane, &offers));
+  end_collective(&lane, &args, await_all_done(&lane, call, &offers));
   return true;
 }
 

@@ -1,15 +1,16 @@
 // A shorter move_block, for float sums at 2, 4 and 8 ranks. A thread finds its share before the offers have
 // come, and keeps sixteen loads in flight. As there, the block's first vector goes to lane 0's control.
 //
-// Eight warps form a crew, and the crews of all the lanes take turns at pieces of the block. A thread's
-// vectors then lie a constant distance apart, whether a lane has one crew or two.
+// Each half of a lane is a crew, and the crews of all the lanes take turns at pieces of the block. A thread's
+// vectors lie a constant distance apart, so its loads need no arithmetic between them.
 #ifndef WEFT_COLLECTIVES_ZERO_COPY_CUDA_SUM_CUH
 #define WEFT_COLLECTIVES_ZERO_COPY_CUDA_SUM_CUH
 
 #include "collectives/zero_copy/zero_copy.h"
 
 struct direct_sum {
-  static constexpr int LOADS = 2 * WEFT_LOADS, STRIDE = WEFT_CREW_THREADS * VECTOR_BYTES;
+  static constexpr int CREWS = 2, CREW_THREADS = WEFT_WIDE_THREADS / CREWS;
+  static constexpr int LOADS = 2 * WEFT_LOADS, STRIDE = CREW_THREADS * VECTOR_BYTES;
 
   int ranks;                     // 0 if it cannot serve this call
   uint64_t offset;               // of this thread's first vector, in the peers' buffers
@@ -20,21 +21,18 @@ struct direct_sum {
     struct block block = moved_block(lane, call, mode);
     int count = position_count(lane);
     bool serves = MATH != WEFT_MATH_NONE && !ANY_TYPE && (count == 2 || count == 4 || count == 8) &&
-                  block.bytes <= INT32_MAX && blockDim.x % WEFT_CREW_THREADS == 0;
+                  block.bytes <= INT32_MAX;
     ranks = serves ? count : 0;
 
-    // There are one or two crews and the rank count is a power of two, so shifts do for divisions. The plan's
-    // piece is a lane's share of one block, and a rank that reads all moves two blocks.
-    unsigned crews = blockDim.x / WEFT_CREW_THREADS;
-    unsigned of_lane = call->zero_copy.piece_bytes << (mode == MODE_READS_ALL),
-             of_crew = of_lane >> (crews == 2);
-    int in_flight = LOADS * STRIDE >> (__ffs(count) - 1);
+    // The plan's piece is a lane's share of one block, and a rank that reads all moves two blocks.
+    unsigned of_crew = call->zero_copy.piece_bytes * (mode == MODE_READS_ALL ? 2 : 1) / CREWS;
+    int in_flight = LOADS * STRIDE >> (__ffs(count) - 1); // divided by the ranks
     int piece = min(static_cast<int>(of_crew + WEFT_ROW_BYTES - 1) & -WEFT_ROW_BYTES, in_flight);
-    int in_piece = threadIdx.x % WEFT_CREW_THREADS * VECTOR_BYTES;
-    int first = (blockIdx.x * crews + threadIdx.x / WEFT_CREW_THREADS) * piece + in_piece;
+    int in_piece = threadIdx.x % CREW_THREADS * VECTOR_BYTES;
+    int first = (blockIdx.x * CREWS + threadIdx.x / CREW_THREADS) * piece + in_piece;
     offset = block.offset + first;
     own_output = outputs_at(lane, call, mode, offset).local;
-    left_of_piece = piece - in_piece, step = gridDim.x * crews * piece;
+    left_of_piece = piece - in_piece, step = call->zero_copy.lanes * CREWS * piece;
     left = left_of_piece > 0 ? static_cast<int>(block.bytes) - first : 0;
     compute_now(offset), compute_now(own_output);
     asm volatile("" : "+r"(ranks), "+r"(left), "+r"(left_of_piece), "+r"(step));

@@ -13,6 +13,10 @@
 
 #include "collectives/zero_copy/offers.h"
 
+WEFT_INLINE bool moves_data(const struct lane *lane, const struct weft_call *call) {
+  return !lane->failed && lane->id < call->zero_copy.lanes;
+}
+
 WEFT_INLINE bool writes_to_peers(const struct weft_call *call, enum zero_copy_mode mode) {
   return mode == MODE_SHARES_BLOCKS && call->kind != WEFT_REDUCE_SCATTER;
 }
@@ -35,7 +39,7 @@ WEFT_INLINE struct place outputs_at(const struct lane *lane, const struct weft_c
 /* The bytes of an allreduce that lie before its first whole vector, and after its last. */
 WEFT_INLINE void reduce_edges(struct lane *lane, const struct weft_call *call, enum zero_copy_mode mode) {
   struct block body = body_of(call);
-  bool is_ours = lane->id == lane->count - 1 && (mode == MODE_READS_ALL || own_position(lane) == 0);
+  bool is_ours = lane->id == call->zero_copy.lanes - 1 && (mode == MODE_READS_ALL || own_position(lane) == 0);
   FOR_CONTROL_ONCE (edge, lane, is_ours && body.bytes < call->bytes ? 2 : 0) {
     uint64_t offset = edge ? body.offset + body.bytes : 0, end = edge ? call->bytes : body.offset;
     if (offset < end)
@@ -55,7 +59,8 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
   struct block block = moved_block(lane, call, mode);
   uint64_t piece_bytes = call->zero_copy.piece_bytes;
   enlist_control(lane);
-  for (uint64_t start = lane->id * piece_bytes; start < block.bytes; start += lane->count * piece_bytes) {
+  for (uint64_t start = lane->id * piece_bytes; start < block.bytes;
+       start += call->zero_copy.lanes * piece_bytes) {
     struct piece piece = {block.offset + start, (uint32_t)weft_min(block.bytes - start, piece_bytes)};
     FOR_JOBS (job, lane, 1, piece.bytes,
               lane->reduces ? reduce_tile(lane, team_of_all(lane)) : copy_tile(lane)) {
@@ -73,7 +78,7 @@ WEFT_INLINE void move_block(struct lane *lane, const struct weft_call *call, enu
 /* The first half of the second barrier, which follows the data. */
 WEFT_INLINE void signal_done(struct lane *lane, const struct weft_call *call, struct offers *offers,
                              enum zero_copy_mode mode) {
-  if (!lane_sync(lane) || !is_control(lane))
+  if (!lane_sync(lane) || !is_control(lane) || !moves_data(lane, call))
     return;
   FOR_CONTROL_ONCE (position, lane, position_count(lane)) {
     struct offer *offer = &offers->with[control_item(position)];
@@ -95,8 +100,9 @@ WEFT_INLINE void signal_done(struct lane *lane, const struct weft_call *call, st
 }
 
 /* Its second half. If this returns false, the lane has failed and told the peers that it quits. */
-WEFT_INLINE bool await_all_done(struct lane *lane, const struct offers *offers) {
-  FOR_CONTROL_ONCE (position, lane, lane->failed ? 0 : position_count(lane)) {
+WEFT_INLINE bool await_all_done(struct lane *lane, const struct weft_call *call,
+                                const struct offers *offers) {
+  FOR_CONTROL_ONCE (position, lane, moves_data(lane, call) ? position_count(lane) : 0) {
     const struct offer *offer = &offers->with[control_item(position)];
     weftDevSpin_t spin = spin_start();
     while (position != own_position(lane) &&

@@ -190,11 +190,20 @@ WEFT_INLINE void tile_reduce(lane *lane, weft_reduction reduction, place from, p
   }
 }
 
+// An edge lies within one aligned vector, at the same place in every buffer.
 WEFT_INLINE void edge_reduce(lane *lane, weft_reduction reduction, place from, place to, uint32_t bytes) {
+  unsigned shift = misalignment(source_at(lane, from, 0));
   accumulator sum = {};
 #pragma unroll 1
-  for (int position = 0; position < from.team.size; position++)
-    sum = math::take(sum, vector_load_unaligned(source_at(lane, from, position), bytes), position, reduction);
+  for (int first = 0; first < from.team.size; first += MOST_SOURCES) {
+    vector values[MOST_SOURCES];
+#pragma unroll
+    for (int i = 0; i < MOST_SOURCES; i++)
+      values[i] = vector_load(source_at(lane, from, min(first + i, from.team.size - 1)) - shift);
+#pragma unroll
+    for (int i = 0; i < MOST_SOURCES && first + i < from.team.size; i++)
+      sum = math::take(sum, vector_window(values[i], {0, 0}, shift), first + i, reduction);
+  }
   vector result = math::finish(sum, reduction);
   each_link(lane, to.team,
             [&](int position) { vector_store_ragged(destination_at(lane, to, position), result, bytes); });

@@ -269,6 +269,7 @@ const struct weft_engine_ops *weft_cuda_engine(void) {
                                              .is_capturing = weft_is_capturing,
                                              .tie_row = cuda_tie_row,
                                              .settle = cuda_settle,
+                                             .may_map = weft_graph_resources_are_idle,
                                              .fetch_counters = cuda_fetch_counters,
                                              .bytes_sent = cuda_bytes_sent,
                                              .save_buffers = cuda_save,

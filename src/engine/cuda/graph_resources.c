@@ -99,8 +99,21 @@ weftResult_t weft_graph_resources_take(struct weft_graph_resources **resources, 
   weftResult_t result = *resources ? weftSuccess : add_slab(device);
   if (!result && !*resources)
     *resources = claim(device);
+  if (*resources)
+    result = equip(*resources);
   pthread_mutex_unlock(&lock);
-  return *resources ? equip(*resources) : result;
+  return result;
+}
+
+bool weft_graph_resources_are_idle(void) {
+  bool idle = true;
+  pthread_mutex_lock(&lock);
+  for (struct slab *slab = slabs; slab; slab = slab->next)
+    for (struct weft_graph_resources *entry = slab->entries; entry < slab->entries + SLAB_ENTRIES; entry++)
+      idle = idle &&
+             (!entry->users || !entry->last_call || cudaEventQuery(entry->last_call) != cudaErrorNotReady);
+  pthread_mutex_unlock(&lock);
+  return idle;
 }
 
 void weft_graph_resources_drop(struct weft_graph_resources *resources) {

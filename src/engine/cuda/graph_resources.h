@@ -26,6 +26,9 @@ struct weft_graph_resources {
 weftResult_t weft_graph_resources_take(struct weft_graph_resources **resources, int device);
 void weft_graph_resources_drop(struct weft_graph_resources *resources);
 
+/* Whether every call of every communicator in this process has ended. */
+bool weft_graph_resources_are_idle(void);
+
 /* Makes `graph`, and whatever is instantiated from it, a user. It also counts in `row_users`, unless that is
  * NULL. */
 weftResult_t weft_graph_resources_tie(struct weft_graph_resources *resources, atomic_int *row_users,

@@ -203,6 +203,10 @@ static bool host_settle(struct weft_engine *engine, uint64_t deadline) {
   return true;
 }
 
+static bool host_may_map(void) {
+  return true;
+}
+
 static weftResult_t host_fetch_counters(const struct weft_engine *engine) {
   (void)engine;
   return weftSuccess;
@@ -253,6 +257,7 @@ const struct weft_engine_ops weft_host_engine = {.within = host_within,
                                                  .is_capturing = host_is_capturing,
                                                  .tie_row = host_tie_row,
                                                  .settle = host_settle,
+                                                 .may_map = host_may_map,
                                                  .fetch_counters = host_fetch_counters,
                                                  .bytes_sent = host_bytes_sent,
                                                  .save_buffers = keep_buffers,

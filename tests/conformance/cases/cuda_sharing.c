@@ -122,43 +122,48 @@ static void one_rank_late(struct rank *self, struct team *world) {
   memory_close(self, &memory);
 }
 
-/* Rank 0 maps and unmaps its peers' memory while its receive waits for a send, which in turn waits until rank
- * 0 has captured and launched something else. */
+static cudaGraph_t capture_alone(const struct team *team, bool with_calls) {
+  cudaStream_t stream = team->batch->arena.streams[0];
+  cudaGraph_t graph = NULL;
+  CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  batch_issue(team->batch, 0, with_calls ? team->batch->count : 0);
+  CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
+  return graph;
+}
+
+/* The other ranks capture a graph, or destroy the one that they have, while a receive of rank 0's waits. Its
+ * send comes only after rank 0 has captured and launched something else. */
+static void change_graph_during_receive(struct rank *self, struct team *team, cudaGraph_t *graph) {
+  struct arena *arena = &team->batch->arena;
+  if (team->rank == 0)
+    CHECK_WEFT(weftRecv(arena->device, 1, weftInt, 1, team->comm, arena->streams[1]));
+  ranks_barrier(self);
+  if (*graph)
+    CHECK_CUDA(cudaGraphDestroy(*graph));
+  *graph = team->rank && !*graph ? capture_alone(team, true) : NULL;
+  sleep_us(CHECKED_US);
+  if (team->rank == 0) {
+    CHECK_CUDA(cudaGraphDestroy(capture_alone(team, false)));
+    CHECK_CUDA(cudaMemsetAsync(arena->device + 64, 0, 64, arena->streams[0]));
+    CHECK_CUDA(cudaStreamSynchronize(arena->streams[0]));
+  }
+  ranks_barrier(self);
+  if (team->rank == 1)
+    CHECK_WEFT(weftSend(arena->device, 1, weftInt, 0, team->comm, arena->streams[1]));
+  CHECK_CUDA(cudaStreamSynchronize(arena->streams[1]));
+  check(!has_failed(team), "%s a peer's memory held up rank 0", *graph ? "mapping" : "unmapping");
+  sleep_us(CHECKED_US / 3); /* for rank 0 to do what it has put off */
+}
+
 static void beside_a_waiting_receive(struct rank *self, struct team *world) {
   if (!can_share(self, world))
     return;
-  struct arena *arena = &world->batch->arena;
   for (enum memory_kind kind = MALLOC; kind <= EXPORTABLE_VMM; kind++) {
     struct memory memory = memory_open(self, kind, large_calls_bytes(self));
-    cudaStream_t stream = arena->streams[0], other = arena->streams[1];
     cudaGraph_t graph = NULL;
     submit_large_calls(self, world);
-    if (world->rank == 0)
-      CHECK_WEFT(weftRecv(arena->device, 1, weftInt, 1, world->comm, other));
-    for (int step = 0; step < 2; step++) {
-      ranks_barrier(self);
-      if (world->rank && step == 0) {
-        CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-        batch_issue(world->batch, 0, world->batch->count);
-        CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
-      } else if (world->rank) {
-        CHECK_CUDA(cudaGraphDestroy(graph));
-      }
-      sleep_us(CHECKED_US);
-      if (world->rank == 0) {
-        CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-        CHECK_CUDA(cudaMemsetAsync(arena->device + 64, 0, 64, stream));
-        CHECK_CUDA(cudaStreamEndCapture(stream, &graph));
-        CHECK_CUDA(cudaGraphDestroy(graph));
-        CHECK_CUDA(cudaMemsetAsync(arena->device + 64, 0, 64, stream));
-        CHECK_CUDA(cudaStreamSynchronize(stream));
-      }
-    }
-    ranks_barrier(self);
-    if (world->rank == 1)
-      CHECK_WEFT(weftSend(arena->device, 1, weftInt, 0, world->comm, other));
-    CHECK_CUDA(cudaStreamSynchronize(other));
-    check(!has_failed(world), "sharing held up a rank until its receive timed out");
+    for (int change = 0; change < 2; change++)
+      change_graph_during_receive(self, world, &graph);
     batch_clear(world->batch);
     memory_close(self, &memory);
   }

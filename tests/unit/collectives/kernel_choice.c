@@ -81,10 +81,12 @@ Test(kernel_choice, variants_with_fp32_operands_or_row_scales_go_by_rows) {
   }
 }
 
-Test(kernel_choice, a_small_call_on_ragged_buffers_takes_the_kernel_for_any_rank_count) {
+Test(kernel_choice, on_ragged_buffers_only_a_plain_allreduce_keeps_the_kernel_for_its_rank_count) {
   struct weft_layout layout = gpus(4);
   struct weft_call call = all_reduce(&layout, 8 * KIB, weftBfloat16);
   call.send = (char *)2;
+  cr_expect(takes(&layout, call, WEFT_ONE_SHOT, WEFT_TILING_QUICK, WEFT_MATH_BF16, 4));
+  weft_attach_norm(&call, (struct weft_norm){.rows = 1, .row_bytes = 8 * KIB}, 4);
   cr_expect(takes(&layout, call, WEFT_ONE_SHOT, WEFT_TILING_NARROW, WEFT_MATH_BF16, 0));
 }
 
@@ -103,4 +105,22 @@ Test(kernel_choice, large_calls_whose_buffers_have_vectors_in_common_offer_zero_
             !weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &skewed));
   cr_expect(!weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &premul) &&
             !weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &reduce));
+}
+
+static struct weft_call on_one_gpu(const struct weft_layout *layout, uint64_t bytes) {
+  struct weft_call call = all_reduce(layout, bytes, weftBfloat16);
+  call.plan = weft_select(layout, WEFT_SAME_GPU, NULL, WEFT_ALL_REDUCE, bytes);
+  return call;
+}
+
+Test(kernel_choice, long_packets_are_quick_unless_the_call_makes_an_offer) {
+  struct weft_layout layout = gpus(4);
+  struct weft_call shorter = on_one_gpu(&layout, 512 * KIB), longer = on_one_gpu(&layout, MIB);
+  cr_expect(!weft_select_zero_copy(&shorter.zero_copy, &layout, WEFT_SAME_GPU, &shorter));
+  cr_expect(takes(&layout, longer, WEFT_TWO_SHOT, WEFT_TILING_QUICK, WEFT_MATH_BF16, 4));
+  struct weft_zero_copy_plan plan;
+  cr_assert(weft_select_zero_copy(&plan, &layout, WEFT_SAME_GPU, &longer));
+  longer.zero_copy = plan;
+  cr_expect(takes(&layout, longer, WEFT_TWO_SHOT, WEFT_TILING_WIDE, WEFT_MATH_BF16, 0));
+  cr_expect(plan.lanes > 1 && plan.lanes < longer.plan.lanes);
 }
