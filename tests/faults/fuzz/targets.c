@@ -17,11 +17,15 @@ static void fuzz_id(const uint8_t *data, size_t size) {
   require(again.port == id.port && !memcmp(&again.token, &id.token, sizeof id.token));
 }
 
-/* A fuzzer that forges a signature has found a flaw. */
+/* A fuzzer that forges a signature has found a flaw. libFuzzer sees the operands of each comparison and
+ * copies them into its input, so the previous step's signature, and with it the expected one, changes with
+ * the input. */
 static void fuzz_handshake(const uint8_t *data, size_t size) {
   struct weft_key key = weft_key_from_text("not known to the fuzzer");
-  for (enum weft_step step = WEFT_HELLO; size >= WEFT_HANDSHAKE_BYTES && step <= WEFT_CONFIRM; step++)
-    require(!weft_handshake_parse(&(struct weft_handshake){0}, step, &key, data));
+  for (enum weft_step step = WEFT_HELLO; size >= WEFT_HANDSHAKE_BYTES && step <= WEFT_CONFIRM; step++) {
+    struct weft_handshake previous = {.signature = weft_siphash(&key, data, size)};
+    require(!weft_handshake_parse(&previous, step, &key, data));
+  }
 }
 
 static void fuzz_header(const uint8_t *data, size_t size) {
