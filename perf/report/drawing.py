@@ -1,5 +1,6 @@
 """Draws figures with matplotlib. They have no background, and their colours read on both white and black."""
 
+import textwrap
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -10,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from .plots import GREY, Line, Plot
 from .text import printable, size_text
 
+TITLE_LETTERS_AN_INCH = 11
 COLOURED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 STYLE = dict.fromkeys(COLOURED, GREY) | {
     "axes.grid": True,
@@ -54,7 +56,9 @@ def make_figure(plot: Plot) -> Figure:
 
     lines_by_label = {line.get_label(): line for axes in times for line in axes.get_lines()}
     times[0].legend(lines_by_label.values(), lines_by_label.keys(), frameon=False, loc="upper left")
-    figure.suptitle(f"{literal(plot.title)}\n{literal(plot.caption)}", wrap=True)
+    # The layout leaves no room for the lines that matplotlib's own wrapping adds.
+    width = int(figure.get_figwidth() * TITLE_LETTERS_AN_INCH)
+    figure.suptitle("\n".join(textwrap.fill(literal(text), width) for text in (plot.title, plot.caption)))
     return figure
 
 
