@@ -320,8 +320,8 @@ typedef struct {
 #define WEFT_PLAN_INFO_INITIALIZER                                                                           \
   { sizeof(weftPlanInfo_t), NULL, NULL, 0, 0, 0, 0, 0, 0, 0 }
 
-/* How a call outside windows would run. `collective` is named as in a tuning table, as "all_reduce", and
- * `bytes` is the call's count times its element's size. */
+/* How a call would run if it is not zero-copy. `collective` is named as in a tuning table, as "all_reduce",
+ * and `bytes` is the call's count times its element's size. */
 weftResult_t weftCommGetPlanInfo(weftComm_t comm, const char *collective, size_t bytes, weftPlanInfo_t *info);
 
 /* Describes this rank and each peer, a line each: channel, last calls and counters. It works while a call is
@@ -365,11 +365,12 @@ weftResult_t weftMemAlloc(void **ptr, size_t size);
 weftResult_t weftMemFree(void *ptr);
 
 /* Local and optional, and neither waits: calls take any buffer, and give the same bits on a registered one.
- * In the background, the peers on this host map the allocation that holds the buffer. From then on a large
- * allreduce, reduce-scatter or allgather is zero-copy if every rank's buffers are shared. That works for
- * weftMemAlloc's and cudaMalloc's memory and for exportable cuMemCreate allocations; calls on other memory
- * stay staged. A captured call shares its buffers without being asked. Deregister before freeing the buffer,
- * whose memory comes back once the peers have unmapped it, a moment later. See docs/zero-copy.md. */
+ * If all the ranks are on one host, and no GPUs are joined by PCIe, the peers map the buffer's allocation in
+ * the background. From then on a large allreduce, reduce-scatter, allgather or fused norm is zero-copy if
+ * every rank's buffers are shared. That works for weftMemAlloc's and cudaMalloc's memory and for exportable
+ * cuMemCreate allocations; calls on other memory stay staged. A captured call shares its buffers without
+ * being asked. Deregister before freeing the buffer, whose memory comes back once the peers have unmapped it,
+ * a moment later. See docs/zero-copy.md. */
 weftResult_t weftCommRegister(weftComm_t comm, void *buff, size_t size, void **handle);
 weftResult_t weftCommDeregister(weftComm_t comm, void *handle);
 
@@ -534,7 +535,7 @@ typedef struct weftWindow *weftWindow_t;
 #define WEFT_WIN_COLL_SYMMETRIC 1 /* NCCL's flag; it changes nothing */
 /* For collectives alone: one-sided calls refuse the window, and deregistering it waits for no peer. Only
  * memory from weftMemAlloc or an exportable cuMemCreate is mapped, since a peer's mapping keeps that alive.
- * Other memory is accepted, and collectives on it are staged. */
+ * Other memory is accepted, but the window does not make collectives on it zero-copy. */
 #define WEFT_WIN_COLLECTIVES_ONLY 0x100
 /* What ncclCommWindowRegister gives. It is registered and deregistered like the kind above, but weftPut,
  * weftGet, weftFlush and weftCommPutSignal also work on each part whose memory is from weftMemAlloc or an
