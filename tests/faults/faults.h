@@ -16,7 +16,7 @@ extern struct shared {
   atomic_int poisoned, wrong;       /* counts of outputs */
   atomic_int hangs;
   atomic_int callers;        /* how many ranks have made the call under test */
-  atomic_bool finished;      /* a case may set it, for a rank or a child that no barrier reaches */
+  atomic_bool finished;      /* a case may set it, for a rank that no barrier reaches */
   atomic_bool abort_gave_up; /* an abort took so long that it may have left data unconfirmed */
 } * shared;
 

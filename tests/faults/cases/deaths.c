@@ -55,19 +55,18 @@ static void exits_on_receivers(struct rank *self) {
 /* The child outlives its parent, until the survivors are done. */
 static void forks_and_exits(struct rank *self) {
   weftComm_t comm = join(self, NULL);
-  if (self->rank == 1) {
-    double deadline = now() + self->options->deadline;
-    pid_t child = fork();
-    while (child == 0 && !shared->finished && now() < deadline)
-      sleep_us(10000);
-    if (child == 0)
-      _exit(0);
-    check(child > 0, "cannot fork");
+  pid_t child = self->rank == 1 ? fork() : -1;
+  if (child == 0) {
+    sleep(self->options->deadline);
+    _exit(0);
   }
+  ranks_share(self, 1, &child, sizeof child);
+  check(child > 0, "cannot fork");
   succeed(self, comm, (struct call_args){ALL_REDUCE, .count = LARGE});
   ranks_barrier(self);
   exit_while_others_wait(self, comm, (struct call_args){ALL_REDUCE, .count = SMALL});
-  shared->finished = true;
+  if (self->rank == 0 && child > 0)
+    kill(child, SIGKILL);
 }
 
 /* Rank 1 makes no call, and the last rank exits. Whichever rank 0 looks at first, it must not wait. */
