@@ -64,10 +64,23 @@ bool weft_takes_quick_kernel(const struct weft_call *call, int nranks) {
   return weft_choose_kernel(&key, call, nranks, 1) && key.tiling == WEFT_TILING_QUICK;
 }
 
+/* One for each row of a lane's piece, as far as a narrow lane has them. */
+static int count_quick_workers(struct weft_tables tables, int nranks) {
+  const struct weft_call *call = tables.compound->calls;
+  if (tables.compound->form != WEFT_BLOCKS || !call->bytes || call->op == WEFT_PREMUL_SUM || nranks == 1)
+    return 0;
+  uint64_t bits = (uintptr_t)call->send | (uintptr_t)call->recv;
+  for (const struct weft_slice *slice = tables.slices; slice < tables.slices + nranks; slice++)
+    bits |= slice->bytes ? slice->offset | slice->bytes : 0;
+  uint64_t rows = weft_div_up(call->plan.slot_bytes, WEFT_ROW_BYTES);
+  return bits % WEFT_VECTOR_BYTES ? 0 : (int)weft_min(rows, WEFT_MAX_NARROW_WORKERS / (nranks - 1));
+}
+
 struct weft_compound_key weft_choose_compound_kernel(struct weft_tables tables, int nranks) {
   const struct weft_compound *compound = tables.compound;
   const struct weft_plan *plan = &compound->calls->plan;
-  struct weft_compound_key key = {WEFT_TILING_NARROW, math_of(compound->calls, nranks, 1), plan->workers};
+  struct weft_compound_key key = {
+      .tiling = WEFT_TILING_NARROW, .math = math_of(compound->calls, nranks, 1), .workers = plan->workers};
   bool all_packets = plan->packets && compound->ncalls == 1, has_masked = plan->masked;
   for (int i = 0; compound->nmembers > 1 && i < compound->nmembers; i++) {
     struct weft_call call = weft_call_of(&tables.members[i]);
@@ -81,9 +94,14 @@ struct weft_compound_key weft_choose_compound_kernel(struct weft_tables tables, 
   /* Only bf16 sums have kernels of their own, and only where the GPU sets the pace. */
   if (key.math != WEFT_MATH_NONE && (key.math != WEFT_MATH_BF16 || has_masked || compound->across))
     key.math = WEFT_MATH_ANY;
+  bool may_be_narrow = all_packets && weft_table_bytes(compound) <= WEFT_SHORT_TABLE_BYTES;
+  key.quick_workers = may_be_narrow && !has_masked ? count_quick_workers(tables, nranks) : 0;
   if (all_packets && has_masked)
     key.tiling = WEFT_TILING_MASKED;
-  else if (!all_packets || !plan->narrow || weft_table_bytes(compound) > WEFT_SHORT_TABLE_BYTES)
+  else if (key.quick_workers)
+    key.workers = key.quick_workers * (nranks - 1);
+  else if (!may_be_narrow || !plan->narrow)
     key.tiling = WEFT_TILING_WIDE, key.workers = WEFT_WIDE_WORKERS;
+  key.all_links = key.tiling == WEFT_TILING_WIDE && (has_masked || compound->across);
   return key;
 }

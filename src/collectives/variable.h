@@ -68,16 +68,18 @@ WEFT_INLINE void settle_dispute(struct lane *lane) {
   lane->failed = true;
 }
 
+WEFT_INLINE void finish_blocks(struct lane *lane) {
+  finish_handshake(lane);
+  if (is_control(lane) && lane->disputed)
+    settle_dispute(lane);
+}
+
 /* `general` is collective_begin's. */
 WEFT_INLINE void run_blocks(struct lane *lane, const struct weft_call *call, bool general) {
   lane->variable = true, lane->by_pairs = false;
-  if (collective_begin(lane, call, general)) {
-    if (call->bytes && lane->id < lane->count)
-      two_shot(lane, call);
-    finish_handshake(lane);
-  }
-  if (is_control(lane) && lane->disputed)
-    settle_dispute(lane);
+  if (collective_begin(lane, call, general) && call->bytes && lane->id < lane->count)
+    two_shot(lane, call);
+  finish_blocks(lane);
 }
 
 /* The call for the packets, or that for the rounds. A peer with other counts may never send its packets, so

@@ -2,6 +2,7 @@
 // weft_choose_compound_kernel can name.
 #define WEFT_COMPOUND
 
+#include "collectives/cuda/quick/blocks.cuh"
 #include "collectives/cuda/specializations.cuh"
 #include "collectives/fused.h"
 #include "device/cuda/counting.cuh"
@@ -10,29 +11,54 @@
 struct arguments {
   weft_view view;
   weft_compound compound;
+  uint32_t quick_workers;
   alignas(VECTOR_BYTES) char table[NARROW ? WEFT_SHORT_TABLE_BYTES : WEFT_TABLE_BYTES];
 };
 static_assert(offsetof(arguments, table) == offsetof(weft_compound_args, table), "it is a prefix");
 static_assert(sizeof(weft_slice) % VECTOR_BYTES == 0 && sizeof(weft_member) % VECTOR_BYTES == 0,
               "the table is copied in whole vectors");
 
-constexpr bool MAY_REDUCE = MATH != WEFT_MATH_NONE, GENERAL = !MAY_REDUCE || ANY_TYPE;
-constexpr unsigned PACKET_PROTOCOLS = MASKED               ? 1U << WEFT_MASKED_PACKETS
-                                      : NARROW || !GENERAL ? 1U << WEFT_PACKETS
-                                                           : ANY_PACKETS;
-constexpr unsigned ROUND_PROTOCOLS = NARROW ? 0 : GENERAL ? ANY_ROUNDS : 1U << WEFT_ROUNDS;
+constexpr bool MAY_REDUCE = MATH != WEFT_MATH_NONE, MAY_BE_QUICK = NARROW && !MASKED;
+
+// A wide kernel comes in two forms. Only that for `AllLinks` serves outboxes and several islands, so most
+// communicators need not load it.
+template <bool AllLinks>
+constexpr unsigned PACKET_PROTOCOLS = MASKED     ? 1U << WEFT_MASKED_PACKETS
+                                      : AllLinks ? ANY_PACKETS
+                                                 : 1U << WEFT_PACKETS;
+template <bool AllLinks>
+constexpr unsigned ROUND_PROTOCOLS = NARROW     ? 0
+                                     : AllLinks ? ANY_ROUNDS
+                                                : 1U << WEFT_ROUNDS;
 
 // Only small calls run side by side, so a wide kernel's members are all broadcasts or all reduces.
 constexpr unsigned MEMBER_KINDS = NARROW ? ~0U : 1U << (MAY_REDUCE ? WEFT_REDUCE : WEFT_BROADCAST);
 
-// Threads read the table at different places, which is slow in the arguments. A barrier must follow.
-WEFT_INLINE weft_tables cache_tables(const arguments &args) {
-  alignas(VECTOR_BYTES) __shared__ char cached[sizeof args.table];
-  for (unsigned i = threadIdx.x; i < weft_table_bytes(&args.compound) / VECTOR_BYTES; i += blockDim.x)
-    reinterpret_cast<uint4 *>(cached)[i] = reinterpret_cast<const uint4 *>(args.table)[i];
-  const auto *slices = reinterpret_cast<const weft_slice *>(cached);
-  return {&args.compound, slices, reinterpret_cast<const weft_member *>(slices + args.compound.nslices)};
-}
+// Threads read the table at different places, which is slow in the arguments, so it is copied to shared
+// memory. It is loaded as global memory, where the warp need not wait for each line in turn.
+struct table_cache {
+  const uint4 *source;
+  uint4 first;
+
+  __device__ __forceinline__ explicit table_cache(const arguments &args)
+      : source(reinterpret_cast<const uint4 *>(args.table)) {
+    compute_now(source); // hides from the compiler that it points into the arguments
+    first = source[threadIdx.x % (WEFT_SHORT_TABLE_BYTES / VECTOR_BYTES)];
+  }
+
+  // A barrier must follow.
+  __device__ __forceinline__ weft_tables fill(const weft_compound *compound) const {
+    __shared__ uint4 cached[sizeof(arguments::table) / VECTOR_BYTES];
+    unsigned loaded = min(blockDim.x, WEFT_SHORT_TABLE_BYTES / VECTOR_BYTES);
+    if (threadIdx.x < loaded)
+      cached[threadIdx.x] = first;
+#pragma unroll 1
+    for (unsigned i = loaded + threadIdx.x; i < weft_table_bytes(compound) / VECTOR_BYTES; i += blockDim.x)
+      cached[i] = source[i];
+    const auto *slices = reinterpret_cast<const weft_slice *>(cached);
+    return {compound, slices, reinterpret_cast<const weft_member *>(slices + compound->nslices)};
+  }
+};
 
 template <unsigned Protocols>
 WEFT_INLINE void run_call(lane *lane, weft_tables tables, int index) {
@@ -40,23 +66,33 @@ WEFT_INLINE void run_call(lane *lane, weft_tables tables, int index) {
   run_variable(lane, tables, index, ANY_TYPE);
 }
 
+WEFT_INLINE void run_quickly(cuda_lane *lane, weft_tables tables, quick_blocks<MAY_REDUCE> &share) {
+  const weft_call *call = tables.compound->calls;
+  lane->variable = true, lane->slices = tables.slices, lane->count = call->plan.lanes;
+  if (is_control(lane))
+    finish_blocks(lane);
+  else
+    share.run(lane, call);
+}
+
 // With packets the control has little to do, so the roles share one copy of the code.
+template <bool AllLinks>
 WEFT_INLINE void run_together(cuda_lane *lane, weft_tables tables) {
   const weft_compound *compound = tables.compound;
   if constexpr (NARROW) {
     if (compound->form == WEFT_SIDE_BY_SIDE)
       run_side_by_side(lane, tables, MAY_REDUCE);
     else
-      run_call<PACKET_PROTOCOLS>(lane, tables, 0);
+      run_call<PACKET_PROTOCOLS<AllLinks>>(lane, tables, 0);
   } else {
     // Only an alltoall sends masked packets from here, and only an alltoall has two calls.
     if (compound->calls[0].plan.packets)
-      run_call<MAY_REDUCE ? 1U << WEFT_PACKETS : ANY_PACKETS>(lane, tables, 0);
+      run_call<MAY_REDUCE ? 1U << WEFT_PACKETS : PACKET_PROTOCOLS<AllLinks>>(lane, tables, 0);
     int last = MAY_REDUCE ? 0 : compound->ncalls - 1;
     if (compound->calls[last].plan.packets)
       return;
     lane_run(lane, [&]() WEFT_INLINE_LAMBDA {
-      if (GENERAL && compound->across)
+      if (AllLinks && compound->across)
         run_call<1U << WEFT_ROUNDS_ACROSS>(lane, tables, last);
       else
         run_call<1U << WEFT_ROUNDS>(lane, tables, last);
@@ -70,12 +106,14 @@ struct outcome {
   bool failed;
 };
 
+template <bool AllLinks>
 WEFT_COLD outcome run_members(const weft_view *view, const weft_map *map, weft_tables tables,
                               const weft_lane_state &state, enum handshake reached, bool failed) {
   cuda_lane lane = lane_start(view, true, false);
   lane.map = map, lane.eager_polls = 1;
   lane.sequence = state.sequence, lane.clock = state.clock, lane.handshake = reached, lane.failed = failed;
-  int completed = run_in_turn(&lane, tables, PACKET_PROTOCOLS | ROUND_PROTOCOLS, MEMBER_KINDS, MAY_REDUCE);
+  int completed = run_in_turn(&lane, tables, PACKET_PROTOCOLS<AllLinks> | ROUND_PROTOCOLS<AllLinks>,
+                              MEMBER_KINDS, MAY_REDUCE);
   return {lane.clock, completed, lane.failed};
 }
 
@@ -124,11 +162,13 @@ WEFT_COLD void end_in_failure(const weft_view *view, weft_tables tables, const w
     poison_from(completed, tables, view->nranks, 0, 1);
 }
 
+template <bool AllLinks>
 WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
   const weft_compound *compound = &args.compound;
-  prefetch_arguments(args.view), prefetch_arguments(args.compound);
-  weft_tables tables = cache_tables(args);
-  cuda_lane lane = lane_start(&args.view, NARROW, !NARROW && GENERAL && compound->across);
+  table_cache cache(args);
+  // Up to the second call, which few have.
+  prefetch_arguments(reinterpret_cast<const char(&)[offsetof(arguments, compound.calls[1])]>(args));
+  cuda_lane lane = lane_start(&args.view, NARROW, AllLinks && compound->across);
   lane.reduces = MAY_REDUCE, lane.most_rounds = compound->pair_rounds;
   lane.eager_polls = eager_polls_for(&args.view, compound->calls[0].bytes);
   if constexpr (ANY_TYPE) {
@@ -136,8 +176,14 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
     lane.scalars = scalars;
   }
 
+  quick_blocks<MAY_REDUCE> share;
+  if (MAY_BE_QUICK && args.quick_workers)
+    share.find(&lane, compound->calls, reinterpret_cast<const weft_slice *>(args.table), args.quick_workers);
+
   await_previous_kernel();
   weft_lane_state state = lane_fetch_state(&lane);
+  if (MAY_BE_QUICK)
+    share.load_input();
   uint64_t phases = weft_dev_load(&args.view.state->group_phases);
   if (!MAY_REDUCE)
     lane.pair_calls = weft_dev_load(&args.view.state->pair_calls[blockIdx.x]);
@@ -146,6 +192,7 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
   stopwatch watch;
   if (is_control(&lane) && (blockIdx.x | args.view.uncounted) == 0)
     watch.start();
+  weft_tables tables = cache.fill(compound);
   __shared__ weft_lane_state before; // where it takes no registers
   if (threadIdx.x == 0)
     before = state;
@@ -156,10 +203,15 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
 
   outcome end;
   if (__builtin_expect(compound->nmembers == 1 || agree_to_fuse(&lane, tables, phases), true)) {
-    run_together(&lane, tables);
+    if (NARROW && compound->nmembers > 1) // every peer has been heard from, and the end is near
+      admit_next_kernel();
+    if (MAY_BE_QUICK && __builtin_expect(args.quick_workers, true))
+      run_quickly(&lane, tables, share);
+    else
+      run_together<AllLinks>(&lane, tables);
     end = {before.clock + rounds_taken(&lane, compound), 0, lane.failed};
   } else {
-    end = run_members(&args.view, lane.map, tables, before, lane.handshake, lane.failed);
+    end = run_members<AllLinks>(&args.view, lane.map, tables, before, lane.handshake, lane.failed);
   }
   if (is_control(&lane))
     admit_next_kernel();
@@ -174,6 +226,9 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
 }
 
 template <>
-const void *specialized_compound_kernel<MATH, TILING>() {
-  return reinterpret_cast<const void *>(compound_kernel);
+const void *specialized_compound_kernel<MATH, TILING>(bool all_links) {
+  constexpr bool HAS_BOTH_FORMS = !NARROW && (!MAY_REDUCE || ANY_TYPE);
+  if (all_links)
+    return HAS_BOTH_FORMS ? reinterpret_cast<const void *>(compound_kernel<HAS_BOTH_FORMS>) : nullptr;
+  return reinterpret_cast<const void *>(compound_kernel<false>);
 }

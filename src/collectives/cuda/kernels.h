@@ -23,11 +23,12 @@ const void *weft_collective_kernel(struct weft_kernel_key key);
 struct weft_compound_args {
   struct weft_view view;
   struct weft_compound compound;
+  uint32_t quick_workers;                                    /* as in struct weft_compound_key */
   __attribute__((aligned(16))) char table[WEFT_TABLE_BYTES]; /* the slices, and then the members */
 };
 
-/* NULL for an arithmetic and tiling that weft_choose_compound_kernel never names. */
-const void *weft_compound_kernel(enum weft_math math, enum weft_tiling tiling);
+/* NULL for a kernel that weft_choose_compound_kernel never names. */
+const void *weft_compound_kernel(enum weft_math math, enum weft_tiling tiling, bool all_links);
 
 /* The norm by rows, on the `sums` that the stream's previous kernel, an allreduce, has left. */
 struct weft_norm_args {

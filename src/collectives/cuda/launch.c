@@ -32,7 +32,9 @@ struct weft_kernel_launch weft_compound_launch(struct weft_compound_args *args, 
   memcpy(args->table, tables.slices, slice_bytes);
   memcpy(args->table + slice_bytes, tables.members, tables.compound->nmembers * sizeof *tables.members);
   struct weft_compound_key key = weft_choose_compound_kernel(tables, args->view.nranks);
-  return launch_of(weft_compound_kernel(key.math, key.tiling), tables.compound->lanes, key.workers);
+  args->quick_workers = key.quick_workers;
+  return launch_of(weft_compound_kernel(key.math, key.tiling, key.all_links), tables.compound->lanes,
+                   key.workers);
 }
 
 /* A pipeline stage posts its receive long before the data comes, and the model needs the multiprocessors
@@ -89,6 +91,8 @@ static weftResult_t visit_algorithm(int algorithm, weftResult_t (*visit)(const v
     enum weft_protocol protocol = entry->kernels[i].protocol;
     if (!extra.outboxes && (protocol == WEFT_MASKED_PACKETS || protocol == WEFT_COPIED_ROUNDS))
       continue;
+    if (!extra.across && protocol == WEFT_ROUNDS_ACROSS)
+      continue;
     struct weft_kernel_key key = {algorithm, i, entry->kernels[i].tiling, 0};
     for (; !result && key.math < WEFT_MATHS; key.math++)
       if (entry->kernels[i].maths >> key.math & 1 && (extra.packed || key.math != WEFT_MATH_PACKED))
@@ -97,23 +101,34 @@ static weftResult_t visit_algorithm(int algorithm, weftResult_t (*visit)(const v
   return result;
 }
 
+/* Passes over those that are NULL. */
+static weftResult_t visit_each(weftResult_t (*visit)(const void *kernel), const void *const *kernels,
+                               size_t count) {
+  weftResult_t result = weftSuccess;
+  for (size_t i = 0; !result && i < count; i++)
+    result = kernels[i] ? visit(kernels[i]) : weftSuccess;
+  return result;
+}
+
 weftResult_t weft_visit_kernels(weftResult_t (*visit)(const void *kernel), struct weft_extra_kernels extra) {
   const void *others[] = {weft_fill_kernel(),
                           weft_message_kernel(),
-                          weft_network_message_kernel(),
                           weft_quick_message_kernel(false),
-                          weft_quick_message_kernel(true),
+                          extra.outboxes ? weft_quick_message_kernel(true) : NULL,
+                          extra.across ? weft_network_message_kernel() : NULL,
                           weft_loader_kernel(),
                           weft_arrival_kernel()};
-  weftResult_t result = weftSuccess;
-  for (size_t i = 0; !result && i < sizeof others / sizeof *others; i++)
-    result = visit(others[i]);
+  weftResult_t result = visit_each(visit, others, sizeof others / sizeof *others);
   for (int i = 0; !result && weft_norm_kernel_at(i); i++)
     result = visit(weft_norm_kernel_at(i));
-  for (int math = 0; math < WEFT_MATHS; math++)
-    for (int tiling = 0; !result && tiling <= WEFT_TILING_WIDE; tiling++)
-      if (weft_compound_kernel(math, tiling) && (extra.outboxes || tiling != WEFT_TILING_MASKED))
-        result = visit(weft_compound_kernel(math, tiling));
+  for (int math = 0; !result && math < WEFT_MATHS; math++) {
+    const void *compounds[] = {
+        weft_compound_kernel(math, WEFT_TILING_NARROW, false),
+        weft_compound_kernel(math, WEFT_TILING_WIDE, false),
+        extra.outboxes ? weft_compound_kernel(math, WEFT_TILING_MASKED, false) : NULL,
+        extra.outboxes || extra.across ? weft_compound_kernel(math, WEFT_TILING_WIDE, true) : NULL};
+    result = visit_each(visit, compounds, sizeof compounds / sizeof *compounds);
+  }
   for (int algorithm = 0; !result && algorithm < WEFT_ALGORITHMS; algorithm++)
     result = visit_algorithm(algorithm, visit, extra);
   return result;

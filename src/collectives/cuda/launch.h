@@ -39,6 +39,7 @@ struct weft_kernel_launch weft_loader_launch(void);
 struct weft_extra_kernels {
   bool outboxes; /* masked packets and copied rounds */
   bool packed;
+  bool across; /* there are several islands, or a network */
 };
 
 /* Calls `visit` with the usual kernels of this layer and with the `extra` ones, until it fails. */

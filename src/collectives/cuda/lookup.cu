@@ -25,20 +25,21 @@ const void *weft_collective_kernel(weft_kernel_key key) {
 }
 
 template <weft_math Math>
-static const void *compound_with_math(weft_tiling tiling) {
+static const void *compound_with_math(weft_tiling tiling, bool all_links) {
   if constexpr (Math == WEFT_MATH_NONE || Math == WEFT_MATH_ANY)
     if (tiling == WEFT_TILING_MASKED)
-      return specialized_compound_kernel<Math, WEFT_TILING_MASKED>();
+      return specialized_compound_kernel<Math, WEFT_TILING_MASKED>(all_links);
   if (tiling == WEFT_TILING_NARROW)
-    return specialized_compound_kernel<Math, WEFT_TILING_NARROW>();
-  return tiling == WEFT_TILING_WIDE ? specialized_compound_kernel<Math, WEFT_TILING_WIDE>() : nullptr;
+    return specialized_compound_kernel<Math, WEFT_TILING_NARROW>(all_links);
+  return tiling == WEFT_TILING_WIDE ? specialized_compound_kernel<Math, WEFT_TILING_WIDE>(all_links)
+                                    : nullptr;
 }
 
-const void *weft_compound_kernel(weft_math math, weft_tiling tiling) {
+const void *weft_compound_kernel(weft_math math, weft_tiling tiling, bool all_links) {
   switch (math) {
-  case WEFT_MATH_NONE: return compound_with_math<WEFT_MATH_NONE>(tiling);
-  case WEFT_MATH_ANY: return compound_with_math<WEFT_MATH_ANY>(tiling);
-  case WEFT_MATH_BF16: return compound_with_math<WEFT_MATH_BF16>(tiling);
+  case WEFT_MATH_NONE: return compound_with_math<WEFT_MATH_NONE>(tiling, all_links);
+  case WEFT_MATH_ANY: return compound_with_math<WEFT_MATH_ANY>(tiling, all_links);
+  case WEFT_MATH_BF16: return compound_with_math<WEFT_MATH_BF16>(tiling, all_links);
   default: return nullptr;
   }
 }

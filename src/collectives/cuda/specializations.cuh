@@ -9,6 +9,6 @@ template <weft_math Math, weft_tiling Tiling>
 const void *specialized_kernel(weft_kernel_key key);
 
 template <weft_math Math, weft_tiling Tiling>
-const void *specialized_compound_kernel();
+const void *specialized_compound_kernel(bool all_links);
 
 #endif

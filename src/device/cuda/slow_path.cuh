@@ -10,6 +10,10 @@
 // A poll that fails has nearly always come too early, so the fast paths seldom look for the other cause.
 constexpr unsigned POLLS_PER_ESCAPE_CHECK = 8;
 
+// How often a thread of a quick kernel polls before it takes the slow path, which costs a late peer's call
+// about a microsecond.
+constexpr unsigned QUICK_POLLS = 256;
+
 // The two reserved words share their upper half, so one compare for each word clears nearly all data.
 WEFT_INLINE bool may_be_reserved(vector v) {
   constexpr uint32_t upper = WEFT_PACKET_EMPTY >> 32;

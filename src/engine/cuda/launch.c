@@ -28,8 +28,11 @@ weftResult_t weft_cuda_load_kernels(void) {
 }
 
 weftResult_t weft_cuda_load_extra_kernels(const struct weft_layout *layout) {
-  struct weft_extra_kernels extra = {.outboxes = layout->geometry.masked, .packed = layout->packs};
-  return extra.outboxes || extra.packed ? weft_visit_kernels(weft_cuda_load_kernel, extra) : weftSuccess;
+  struct weft_extra_kernels extra = {.outboxes = layout->geometry.masked,
+                                     .packed = layout->packs,
+                                     .across = layout->nislands > 1 || layout->geometry.network.lanes};
+  return extra.outboxes || extra.packed || extra.across ? weft_visit_kernels(weft_cuda_load_kernel, extra)
+                                                        : weftSuccess;
 }
 
 weftResult_t weft_cuda_fill(struct cuda_engine *cuda, void *words, size_t bytes, uint64_t value) {

@@ -5,12 +5,12 @@
 #include "engine/cuda/state.h"
 #include "engine/engine.h"
 
-/* Loading a kernel waits for those that are running, so all are loaded before any spins. */
+/* Loading a kernel waits for those that are running, so init loads all that its communicator can launch. */
 weftResult_t weft_cuda_load_kernels(void);
 weftResult_t weft_cuda_load_kernel(const void *kernel);
 
-/* Those for outboxes and for packed sums take megabytes of GPU memory, and so wait until a layout needs them.
- */
+/* Those for outboxes, for packed sums and for several islands take megabytes of GPU memory, and so wait until
+ * a layout needs them. */
 weftResult_t weft_cuda_load_extra_kernels(const struct weft_layout *layout);
 
 /* Sets words to `value`, on the library's own stream. */

@@ -32,6 +32,31 @@ static void float_sums(struct rank *self, struct team *world) {
   }
 }
 
+/* Aligned blocks in packets have a path of their own on a GPU, which takes several rows at a time. */
+static void aligned_blocks(struct rank *self, struct team *world) {
+  static const size_t block_bytes[] = {16, 528, 4080, 40 << 10, 120 << 10, 500 << 10};
+  static const enum pattern reserved[] = {RESERVED_SPRINKLED, RESERVED_FULL, RESERVED_ALONE, RESERVED_SHARED};
+  enum { FORMS = 4, VARIANTS = 5 };
+  for (size_t i = 0; i < sizeof block_bytes / sizeof *block_bytes * FORMS * VARIANTS; i++) {
+    size_t form = i % FORMS, variant = i / FORMS % VARIANTS, bytes = block_bytes[i / FORMS / VARIANTS];
+    if (bytes * world->size > self->options->max_bytes)
+      break;
+    struct call call = random_variable(world, form % 2 ? REDUCE_SCATTER : ALL_GATHER, 0);
+    bool is_odd_rank = draw(world, world->size) == (size_t)world->rank;
+    call.by_root = form >= 2;
+    call.type = variant == 1 ? weftInt64 : weftBfloat16, call.op = weftSum;
+    call.count_unit = 16 / formats[call.type].bytes, call.count = bytes / formats[call.type].bytes;
+    call.spread = variant == 0 ? ANY_COUNTS : variant == 1 ? HALF_EMPTY : ALL_EQUAL;
+    if (variant == 1 || variant == 2)
+      call.pattern = reserved[draw(world, sizeof reserved / sizeof *reserved)];
+    call.misaligned = variant == 3 && is_odd_rank;
+    call.delay_us = variant == 4 && is_odd_rank ? 2000 : 0;
+    submit(world, call);
+    if (variant == 4)
+      finish(world);
+  }
+}
+
 static void in_a_group(struct rank *self, struct team *world) {
   for (int round = 0; round < repetitions(self, 5); round++) {
     submit_group_start(world);
@@ -77,9 +102,7 @@ static void refusals(struct rank *self, struct team *world) {
 }
 
 const struct test_case variable_cases[] = {
-    {"variable-random", random_counts, 0},
-    {"variable-sums", float_sums, 0},
-    {"variable-in-group", in_a_group, 0},
-    {"variable-refusals", refusals, 0},
-    {0},
+    {"variable-random", random_counts, 0},   {"variable-sums", float_sums, 0},
+    {"variable-aligned", aligned_blocks, 0}, {"variable-in-group", in_a_group, 0},
+    {"variable-refusals", refusals, 0},      {0},
 };

@@ -35,9 +35,13 @@ static int fuse(int count) {
   return weft_plan_fusion(&compound, selector, 0, &room, count) ? compound.nmembers : 0;
 }
 
+static struct weft_compound_key kernel(void) {
+  return weft_choose_compound_kernel((struct weft_tables){&compound, room.slices, room.members},
+                                     layout.nranks);
+}
+
 static bool takes(enum weft_tiling tiling, enum weft_math math) {
-  struct weft_compound_key key =
-      weft_choose_compound_kernel((struct weft_tables){&compound, room.slices, room.members}, layout.nranks);
+  struct weft_compound_key key = kernel();
   return key.tiling == tiling && key.math == math;
 }
 
@@ -58,6 +62,22 @@ Test(compound, a_call_for_each_root_takes_the_plan_of_the_even_call) {
   }
 }
 
+Test(compound, aligned_blocks_in_packets_take_the_quick_path) {
+  for (uint64_t bytes = 16; bytes <= 8 * MIB; bytes *= 2) {
+    for (int root = 0; root < RANKS; root++)
+      set_member(root, WEFT_REDUCE, bytes, root);
+    cr_assert_eq(fuse(RANKS), RANKS);
+    struct weft_compound_key key = kernel();
+    cr_expect_eq(key.quick_workers > 0, compound.calls->plan.packets, "%ju bytes", (uintmax_t)bytes);
+    if (key.quick_workers)
+      cr_expect(key.tiling == WEFT_TILING_NARROW && key.workers == key.quick_workers * (RANKS - 1) &&
+                key.workers <= WEFT_MAX_NARROW_WORKERS);
+    cr_expect_not(key.all_links);
+    room.slices[1].offset += 2;
+    cr_expect_eq(kernel().quick_workers, 0);
+  }
+}
+
 Test(compound, a_large_block_that_is_most_of_the_data_goes_by_itself) {
   for (int root = 0; root < RANKS; root++)
     set_member(root, WEFT_BROADCAST, root ? 64 * KIB : 32 * MIB, root);
@@ -73,6 +93,7 @@ Test(compound, as_many_calls_are_fused_as_the_table_holds) {
     for (int root = 0; root < WEFT_MOST_MEMBERS; root++)
       set_member(root, WEFT_BROADCAST, KIB, root);
     cr_expect_eq(fuse(WEFT_MOST_MEMBERS), nranks < WEFT_MAX_RANKS ? WEFT_MOST_MEMBERS : 43);
+    cr_expect(kernel().all_links);
     cr_expect_leq(weft_table_bytes(&compound), WEFT_TABLE_BYTES);
   }
 }

@@ -48,9 +48,6 @@ WEFT_COLD bool match_slowly(const weft_collective_args *args, uint64_t sequence,
 
 // ---- The usual course ----
 
-// How often a thread polls before it takes the slow path, which costs a late peer's call about a microsecond.
-constexpr unsigned QUICK_POLLS = 256;
-
 // Unless the call is `Aligned`, its buffers may start and end within a vector.
 template <int Ranks, bool Aligned>
 struct quick_exchange {
