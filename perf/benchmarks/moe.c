@@ -23,7 +23,7 @@ struct layer {
   const struct engine *engine;
   weftMoeShape_t shape;
   size_t count, bytes; /* of one rank's tokens */
-  void *input, *output, *gathered;
+  void *input, *output, *gathered, *results;
   int32_t *ids, *host_ids;
   float *weights;
 
@@ -64,9 +64,9 @@ static void by_weft(const struct contender *c, bool runs_experts) {
                 "a combine");
 }
 
-/* An engine would gather the ids and the weights too. */
+/* An engine would gather the ids and the weights too. As in the other methods, the experts' results have a
+ * buffer of their own. */
 static void by_collectives(const struct contender *c, bool runs_experts) {
-  (void)runs_experts;
   const struct layer *layer = layer_of(c);
   const struct session *session = &c->session;
   weftStream_t stream = c->rank->device->stream;
@@ -74,8 +74,13 @@ static void by_collectives(const struct contender *c, bool runs_experts) {
       session,
       session->library->all_gather(layer->input, layer->gathered, layer->count, TYPE, session->comm, stream),
       "an allgather");
+  if (runs_experts) {
+    layer->engine->wait(c->rank->device);
+    layer->engine->copy(c->rank->device, layer->results, layer->gathered,
+                        layer->bytes * c->rank->team.nranks);
+  }
   session_check(session,
-                session->library->reduce_scatter(layer->gathered, layer->output, layer->count, TYPE, weftSum,
+                session->library->reduce_scatter(layer->results, layer->output, layer->count, TYPE, weftSum,
                                                  session->comm, stream),
                 "a reduce-scatter");
 }
@@ -319,6 +324,7 @@ static void measure_tokens(struct rank *rank, struct figures *figures, weftMoeSh
   layer.input = layer.engine->allocate(rank->device, layer.bytes);
   layer.output = layer.engine->allocate(rank->device, layer.bytes);
   layer.gathered = layer.engine->allocate(rank->device, layer.bytes * rank->team.nranks);
+  layer.results = layer.engine->allocate(rank->device, layer.bytes * rank->team.nranks);
   layer.ids = layer.engine->allocate(rank->device, choices * sizeof *layer.ids);
   layer.weights = layer.engine->allocate(rank->device, choices * sizeof *layer.weights);
   session_check(weft, weftMoePlanCreate(&layer.plan, &shape, weft->comm), "making a plan");
@@ -332,7 +338,7 @@ static void measure_tokens(struct rank *rank, struct figures *figures, weftMoeSh
   if (layer.flashinfer)
     window_close(rank, weft, layer.rival.workspaces[rank->team.rank], layer.rival_window);
   session_check(weft, weftMoePlanDestroy(layer.plan), "destroying a plan");
-  void *buffers[] = {layer.input, layer.output, layer.gathered, layer.ids, layer.weights};
+  void *buffers[] = {layer.input, layer.output, layer.gathered, layer.results, layer.ids, layer.weights};
   for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
     layer.engine->release(buffers[i]);
   free(layer.host_ids);

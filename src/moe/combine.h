@@ -68,20 +68,49 @@ WEFT_INLINE void offer_results(struct moe_lane *lane) {
 
 /* ---- The domain's sum for each token ---- */
 
-/* Sums the members' rows for the first `tokens` of `source` into `sums`. With other domains about, a token
+/* A piece of one token's sum. */
+struct member_sum {
+  uint64_t offset;
+  uint32_t terms, bytes;
+};
+
+/* By a warp: lists the members' rows for an item. That needs only the token's route, and none of their flags.
+ */
+WEFT_INLINE struct member_sum list_members(const struct moe_lane *lane, struct source source, uint32_t item) {
+  const struct weft_moe_map *map = lane->map;
+  struct span span = result_span(map, item, WEFT_MOE_RANK_SUM_BYTES);
+  uint32_t members = members_needed(lane, source, span.row);
+  uint64_t offset = map->at.results + result_offset(map, span, place_of(lane, source.rank, span.row));
+  FOR_WARP (member, map->members)
+    if (members >> member & 1)
+      lane->terms->rows[term_of(members, member)] = map->slabs[member] + offset;
+  struct member_sum sum = {result_offset(map, span, span.row), count_bits(members), span.bytes};
+  return sum;
+}
+
+/* With other domains about: sums the members' rows for the first `tokens` of `source` into `sums`. A token
  * that needs no member is left out. */
 WEFT_INLINE void sum_members(const struct moe_lane *lane, struct source source, uint32_t tokens, char *sums) {
-  const struct weft_moe_map *map = lane->map;
   FOR_ITEMS (item, lane, result_items(lane, tokens, WEFT_MOE_RANK_SUM_BYTES)) {
-    struct span span = result_span(map, item, WEFT_MOE_RANK_SUM_BYTES);
-    uint32_t members = members_needed(lane, source, span.row);
-    if (lane->across && !members)
-      continue;
-    uint64_t offset = map->at.results + result_offset(map, span, place_of(lane, source.rank, span.row));
-    FOR_WARP (member, map->members)
-      if (members >> member & 1)
-        lane->terms->rows[term_of(members, member)] = map->slabs[member] + offset;
-    sum_terms(lane, sums + result_offset(map, span, span.row), count_bits(members), span.bytes, SUM_OF_RANKS);
+    struct member_sum sum = list_members(lane, source, item);
+    if (sum.terms)
+      sum_terms(lane, sums + sum.offset, sum.terms, sum.bytes, SUM_OF_RANKS);
+  }
+}
+
+/* With one domain. A warp lists its first rows while the flags are on their way. */
+WEFT_INLINE void sum_within(struct moe_lane *lane) {
+  uint32_t item = first_item(lane), items = result_items(lane, lane->call->tokens, WEFT_MOE_RANK_SUM_BYTES);
+  struct member_sum sum = {0, 0, 0};
+  if (item < items)
+    sum = list_members(lane, own_parcel(lane), item);
+  if (!await_flags(lane, WEFT_MOE_READY))
+    return;
+  peers_are_running();
+  while (item < items) {
+    sum_terms(lane, lane->call->output + sum.offset, sum.terms, sum.bytes, SUM_OF_RANKS);
+    if ((item = next_item(lane, item)) < items)
+      sum = list_members(lane, own_parcel(lane), item);
   }
 }
 
@@ -158,14 +187,12 @@ WEFT_INLINE void poison_output(const struct moe_lane *lane) {
 WEFT_INLINE void take_combine_steps(struct moe_lane *lane) {
   if (posts(lane->call))
     offer_results(lane);
-  if (!lane->call->waits || !await_flags(lane, WEFT_MOE_READY))
+  if (!lane->call->waits)
     return;
-  if (lane->across) {
+  if (!lane->across)
+    sum_within(lane);
+  else if (await_flags(lane, WEFT_MOE_READY))
     sum_across(lane);
-    return;
-  }
-  peers_are_running();
-  sum_members(lane, own_parcel(lane), lane->call->tokens, lane->call->output);
 }
 
 WEFT_INLINE void run_combine(struct moe_lane *lane) {

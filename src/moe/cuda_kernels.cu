@@ -3,6 +3,18 @@
 #include "moe/combine.h"
 #include "moe/dispatch.h"
 
+// The ids and weights then arrive together with the lane's state, and not one after the other.
+WEFT_INLINE void prefetch_routing(const weft_moe_call *call, uint32_t top_k) {
+  constexpr uint32_t SECTOR_CHOICES = 4; // of the widest ids
+  uint32_t choice = threadIdx.x * SECTOR_CHOICES;
+  if (call->step != WEFT_MOE_POST_DISPATCH || choice >= call->tokens * top_k)
+    return;
+  asm volatile(
+      "prefetch.global.L1 [%0];" ::"l"(static_cast<const int32_t *>(call->ids) + (choice << call->wide_ids)));
+  if (call->weights)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(call->weights + choice));
+}
+
 // Unless it is `General`, a kernel serves only one domain and the layout by rank.
 template <bool Combines, bool General>
 static __global__ __launch_bounds__(WEFT_MOE_THREADS,
@@ -11,7 +23,7 @@ static __global__ __launch_bounds__(WEFT_MOE_THREADS,
   const weft_moe_map *map = &args.map;
   moe_lane lane = {map,
                    &args.call,
-                   &terms[Combines ? threadIdx.x / WARP_THREADS : 0],
+                   &terms[Combines ? warp_in_lane() : 0],
                    blockIdx.x,
                    gridDim.x,
                    General && map->domains > 1,
@@ -20,6 +32,8 @@ static __global__ __launch_bounds__(WEFT_MOE_THREADS,
   await_previous_kernel();
   // The state outlives the communicator while a graph does. A lane that starts failed touches only the slab.
   lane.failed = map->state->lanes[0].failed;
+  if (!Combines)
+    prefetch_routing(&args.call, map->top_k);
   if (Combines)
     run_combine(&lane);
   else

@@ -10,12 +10,12 @@
 enum { WARP_THREADS = 32, LANE_WARPS = WEFT_MOE_THREADS / WARP_THREADS };
 constexpr unsigned WHOLE_WARP = 0xffffffff, WARP_BYTES = WARP_THREADS * sizeof(uint4);
 
-// Neighbouring items go to different lanes, so that a small call's stores leave from all its multiprocessors.
 #define FOR_THREADS(i, count) for (uint32_t i = threadIdx.x; (i) < (uint32_t)(count); (i) += WEFT_MOE_THREADS)
 #define FOR_WARP(i, count) for (uint32_t i = warp_thread(); (i) < (uint32_t)(count); (i) += WARP_THREADS)
-#define FOR_ITEMS(item, lane, count)                                                                         \
-  for (uint32_t item = threadIdx.x / WARP_THREADS * (lane)->lanes + (lane)->id; (item) < (count);            \
-       (item) += LANE_WARPS * (lane)->lanes)
+
+WEFT_INLINE uint32_t warp_in_lane() {
+  return threadIdx.x / WARP_THREADS;
+}
 
 WEFT_INLINE uint32_t warp_thread() {
   return threadIdx.x % WARP_THREADS;

@@ -4,10 +4,12 @@
 
 #define FOR_THREADS(i, count) for (uint32_t i = 0; (i) < (uint32_t)(count); (i)++)
 #define FOR_WARP(i, count) FOR_THREADS (i, count)
-#define FOR_ITEMS(item, lane, count)                                                                         \
-  for (uint32_t item = (lane)->id; (item) < (count); (item) += (lane)->lanes)
 
-enum { WARP_THREADS = 1 };
+enum { WARP_THREADS = 1, LANE_WARPS = 1 };
+
+WEFT_INLINE uint32_t warp_in_lane(void) {
+  return 0;
+}
 
 WEFT_INLINE uint32_t warp_thread(void) {
   return 0;

@@ -5,7 +5,7 @@
  *
  *   FOR_THREADS(i, count)           shares 0 to count - 1 among the lane's threads
  *   FOR_WARP(i, count)              the same among a warp's threads
- *   FOR_ITEMS(item, lane, count)    the same among the warps of all lanes; an item always has the same warp
+ *   LANE_WARPS, warp_in_lane()      a lane's size, and this warp's index in it
  *   WARP_THREADS, warp_thread()     a warp's size, and this thread's index in it
  *   warp_or(bits)                   the union of the bits of the warp's threads
  *   warp_sum_before(value, &total)  the sum of `value` over the warp's earlier threads, and over all
@@ -48,5 +48,19 @@ struct moe_lane {
 #else
 #include "moe/host_lane.h"
 #endif
+
+/* Neighbouring items go to different lanes, so that a small call's stores leave from all its multiprocessors.
+ */
+WEFT_INLINE uint32_t first_item(const struct moe_lane *lane) {
+  return warp_in_lane() * lane->lanes + lane->id;
+}
+
+WEFT_INLINE uint32_t next_item(const struct moe_lane *lane, uint32_t item) {
+  return item + LANE_WARPS * lane->lanes;
+}
+
+/* Shares 0 to count - 1 among the warps of all lanes. An item always has the same warp. */
+#define FOR_ITEMS(item, lane, count)                                                                         \
+  for (uint32_t item = first_item(lane); (item) < (count); (item) = next_item(lane, item))
 
 #endif
