@@ -147,7 +147,7 @@ const struct weft_setting weft_setting_table[] = {
      "A rank's staging memory for each communicator."},
     {"WEFT_GRAPH_REGISTER", "NCCL_GRAPH_REGISTER", FIELD(graph_register), &flag, "1",
      "Whether captured calls share their buffers with the peers."},
-    {"WEFT_GRAPH_WAKE", NULL, FIELD(graph_wake), &flag, "0",
+    {"WEFT_GRAPH_WAKE", NULL, FIELD(graph_wake), &flag, "1",
      "Whether a graph with calls over a network gets a host node that wakes the progress threads."},
     {"WEFT_LOCAL_REGISTER", "NCCL_LOCAL_REGISTER", FIELD(local_register), &flag, "1",
      "Whether weftCommRegister shares its buffer with the peers."},

@@ -14,7 +14,7 @@ struct network {
 };
 
 /* A network that carries tcp may be several times faster than this, so it is given lanes to spare. */
-static const struct network rdma = {47, 7000, 6, 250}, tcp = {3, 20000, 2, 3000};
+static const struct network rdma = {47, 7000, 6, 250}, tcp = {5, 20000, 1, 3000};
 
 /* What the busiest rank does in a call. */
 struct traffic {

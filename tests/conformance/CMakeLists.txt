@@ -89,7 +89,7 @@ conformance(across-3+3 shm,tcp --ranks 6 --hosts 0,0,0,1,1,1 ${both} --cases ${s
 conformance(across-3 tcp --ranks 3 --transports tcp --expect-algorithms pairwise --cases ${sums} ${light}
             ENV ${forced} WEFT_STAGING=256K)
 conformance(across-as-gpus shm,tcp --ranks 6 --hosts 0,0,1,1,2,2 ${both} --cases ${sums},random-small ${light}
-            ENV WEFT_TEST_LANES=4 WEFT_TEST_PCIE=1)
+            ENV WEFT_TEST_LANES=8 WEFT_TEST_PCIE=1)
 
 # Islands that end at a socket, though the channels between them are mapped. Weft cuts eight ranks by itself.
 set(links --cases channels,all-reduce --effort 10 --max-bytes 1M --deadline 60)
