@@ -2,10 +2,12 @@
  *
  * Two ranks make the same six calls, and each cuts them into groups of one to three as it likes. A group's digest is
  * its length, and arrives before or after its signature. A rank must read just the data that its peer has written for
- * the same calls, so both must have fused them, or neither.
+ * the same calls, so both must have fused them, or neither. In fused calls either rank's block may be empty. It then
+ * sends nothing, and its peer waits for no data, so only a signature can show that it has read the peer's offer.
  *
- *   -DNO_PHASE     a rank takes the digest as soon as the signature has come
- *   -DFIRST_HALF   fused calls always move their data as the first of them */
+ *   -DNO_PHASE              a rank takes the digest as soon as the signature has come
+ *   -DFIRST_HALF            fused calls always move their data as the first of them
+ *   -DNO_SECOND_HANDSHAKE   an even number of fused calls swap no signatures under the last one's number */
 #define CALLS 6
 
 #define PEER (1 - me)
@@ -22,11 +24,19 @@
 #else
 #define MOVER (fused % 2 -> call : call + fused - 1)
 #endif
+#ifdef NO_SECOND_HANDSHAKE
+#define SHAKES_AGAIN false
+#else
+#define SHAKES_AGAIN (fused % 2 == 0)
+#endif
+#define SENDS(rank) (!(empty_blocks[call] >> (rank) & 1))
 
 byte mailboxes[4], digests[4];
 bit offered[4], posted_phases[4], digest_phases[4];
 byte slots[4]; /* each holds a call's number and how many were fused with it */
 bit filled[4];
+byte empty_blocks[CALLS]; /* a bit for each rank, which the first to fuse these calls chooses for both */
+bit chosen[CALLS];
 
 proctype rank(byte me) {
   byte call, left, length, fused;
@@ -64,16 +74,41 @@ proctype rank(byte me) {
         }
      :: else
      fi;
-     d_step {
-       assert(!filled[AT(PEER, MOVER)]);
-       slots[AT(PEER, MOVER)] = 4 * call + fused;
-       filled[AT(PEER, MOVER)] = true;
-       mailboxes[AT(PEER, MOVER)] = MOVER + 1
+     atomic {
+       if
+       :: fused > 1 && !chosen[call] ->
+          chosen[call] = true;
+          if
+          :: skip
+          :: empty_blocks[call] = 1
+          :: empty_blocks[call] = 2
+          :: empty_blocks[call] = 3
+          fi
+       :: else
+       fi
      }
      d_step {
-       filled[AT(me, MOVER)] && (fused % 2 && fused > 1 || mailboxes[AT(me, MOVER)] == MOVER + 1) ->
-       assert(slots[AT(me, MOVER)] == 4 * call + fused);
-       filled[AT(me, MOVER)] = false;
+       if
+       :: SENDS(me) ->
+          assert(!filled[AT(PEER, MOVER)]);
+          slots[AT(PEER, MOVER)] = 4 * call + fused;
+          filled[AT(PEER, MOVER)] = true
+       :: else
+       fi;
+       if
+       :: SHAKES_AGAIN -> mailboxes[AT(PEER, MOVER)] = MOVER + 1
+       :: else
+       fi
+     }
+     d_step {
+       (!SENDS(PEER) || filled[AT(me, MOVER)]) &&
+         (fused > 1 && !SHAKES_AGAIN || mailboxes[AT(me, MOVER)] == MOVER + 1) ->
+       if
+       :: SENDS(PEER) ->
+          assert(slots[AT(me, MOVER)] == 4 * call + fused);
+          filled[AT(me, MOVER)] = false
+       :: else
+       fi;
        call = call + fused;
        left = left - fused
      }
