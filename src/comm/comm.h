@@ -1,8 +1,8 @@
 /* A communicator: its parts, its one state, and the queue in which its control operations take turns.
  *
  * A control operation is anything that blocks on the peers or changes the state: init, split, shrink, grow,
- * suspend, resume, finalize, and making or freeing a window or a gate plan. Revoke and abort interrupt every
- * operation in the queue, and the communicator is freed only once the queue is empty.
+ * suspend, resume, finalize, an out-of-band call, and making or freeing a window or a plan. Revoke and abort
+ * interrupt every operation in the queue, and the communicator is freed only once the queue is empty.
  *
  * Locks are taken in this order: calls.lock, life.connection_lock, life.lock (a child's before its parent's),
  * health.lock, and the bootstrap's. */

@@ -75,7 +75,7 @@ static void judge_server(struct package *package, const char *newest_tested) {
   conclude(package, SERVED,
            is_later(package->version, newest_tested)
                ? "newer than any that Weft was tested with; it may have more kernels of its own to turn off"
-               : "turn its own allreduce kernels off, as `weft exec --help` shows");
+               : "start it with `weft exec`; without Weft's plugin, also turn its own allreduce kernels off");
 }
 
 static void judge_vllm(struct package *package, const char *folder) {

@@ -1,4 +1,4 @@
-// The one kernel that every collective is an instance of. This file is compiled once for each pair of
+// The kernels for collectives other than compound ones. This file is compiled once for each pair of
 // arithmetic and tiling, and each copy holds the rows of the algorithms' kernel lists that name its pair.
 #include <iterator>
 

@@ -1,4 +1,4 @@
-// What the two kernels for sends and receives share.
+// What the kernels for sends and receives share.
 #ifndef WEFT_COLLECTIVES_CUDA_MESSAGES_CUH
 #define WEFT_COLLECTIVES_CUDA_MESSAGES_CUH
 

@@ -2,7 +2,8 @@
  *
  * Each eager call records one event, and waits for it first if the stream is another. Within a
  * capture, edges do the same. Each graph waits for the event before its first call and records it after its
- * last. */
+ * last. It may also get two nodes that nothing waits for: a second branch, and an alert that wakes the
+ * progress threads (WEFT_GRAPH_WAKE). */
 #ifndef WEFT_ENGINE_CUDA_ORDER_H
 #define WEFT_ENGINE_CUDA_ORDER_H
 
