@@ -1,13 +1,19 @@
 """Saved results, sorted into the suites' runs and others, and read as series of times."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .files import Json, Unreadable, may_be_result, read_records, read_result
-from .runs import SWEEPS
+from .runs import SWEEPS, runs_at
 
 RECORDS = "runs.json"
 OUT_OF_PLACE, IN_PLACE = "out_of_place", "in_place"
+MOE_WIDTH = 7168
+# The baselines of a dispatch and its combine, as weft-perf names them.
+NCCL_PAIR, WEFT_PAIR = "NCCL's allgather and reduce-scatter", "Weft's allgather and reduce-scatter"
+FLASHINFER_ALL_TO_ALL = "FlashInfer's all-to-all"
+MOE_SWEEPS = {NCCL_PAIR: "moe", WEFT_PAIR: "moe", FLASHINFER_ALL_TO_ALL: "engines-moe"}  # by baseline
 
 Times = dict[tuple[int, str], float]  # microseconds, by size and placement
 Ratios = dict[int, float]  # by size
@@ -54,6 +60,14 @@ def lines_by_test(run: Json) -> dict[str, list[Json]]:
     return tests
 
 
+def moe_lines(run: Json) -> Iterator[tuple[int, str, Json]]:
+    """Each line of the suites' width, after its tokens a rank and its routing."""
+    for line in run.get("benchmarks", []):
+        shape = re.fullmatch(rf"(uniform|skewed):(\d{{1,9}})x{MOE_WIDTH}", line["what"])
+        if line["benchmark"] == "moe" and shape and line["time_us"] and line["baseline_us"]:
+            yield int(shape[2]), shape[1], line
+
+
 def sweep_datatype(sweep: str) -> str:
     return "float" if sweep == "host" else "bfloat16"
 
@@ -62,11 +76,13 @@ def sweep_of(path: Path, run: Json) -> str | None:
     """The suites' sweep that a file holds. It must be named as they name it, and be what their tables say."""
     sweep, _, ranks = path.stem.rpartition("-")
     lines = [(line["collective"], line["type"], line["bytes"]) for line in run["results"] if line["bytes"]]
+    has_datatype = any(datatype == sweep_datatype(sweep) for _, datatype, _ in lines)
     fits = (
         sweep in SWEEPS
         and ranks == str(len(run["ranks"]))
+        and runs_at(sweep, len(run["ranks"]))
         and run["settings"]["memory"] == ("host" if sweep == "host" else "cuda")
-        and any(datatype == sweep_datatype(sweep) for _, datatype, _ in lines)
+        and (any(moe_lines(run)) if sweep in MOE_SWEEPS.values() else has_datatype)
         and len(set(lines)) == len(lines)
     )
     return sweep if fits and run["ranks"] else None
@@ -161,6 +177,18 @@ class Results:
             if line["variant"] and line["ratio"] and line["ratio"] > 0
             if line["what"].startswith("bfloat16:") and line["what"].endswith(":fp8") == fp8
         }
+
+    def moe_times(self, ranks: int, baseline: str) -> tuple[Times, Times]:
+        """Weft's times and the baseline's, from one run. They are by tokens a rank and routing."""
+        lines = {
+            (tokens, routing): line
+            for tokens, routing, line in moe_lines(self.run(MOE_SWEEPS[baseline], ranks))
+            if line["baseline"] == baseline
+        }
+        weft, other = (
+            {key: line[field] for key, line in lines.items()} for field in ("time_us", "baseline_us")
+        )
+        return weft, other
 
     def on_one_gpu(self, ranks: int) -> bool:
         runs = [run for run in self.runs("cuda") if len(run["ranks"]) == ranks]

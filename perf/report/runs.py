@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 WITH_MPS, MPS_GUARD = str(ROOT / "scripts/with-mps"), str(ROOT / "scripts/mps-guard")
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "alltoall", "sendrecv")
 HOST_COLLECTIVES = ("all_reduce", "all_gather")
+UNEVEN = ("broadcasts", "broadcasts_skewed", "reduces", "reduces_skewed")
 
 # Unless NCCL sizes its kernels' stacks at init, a collective's first call can stall on a shared GPU.
 NCCL_ON_A_SHARED_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SET_STACK_SIZE": "1"}
@@ -24,6 +25,8 @@ ODD_STEPS = "-e 256M -f 5 -G 1"
 ENGINES_LIBRARY = "weft-perf-flashinfer.so"
 NORM_ROWS, NORM_HIDDEN = ("1", "8", "32", "128", "512"), ("4096", "8192")
 NORM_SHAPES = f"--rows {','.join(NORM_ROWS)} --hidden {','.join(NORM_HIDDEN)} --fp8"
+# moe ignores sizes, but without -b weft-perf would refuse a user's -e below 32M.
+MOE = "moe --tokens 1,4,16,32,128 -b 1 -G 1 -w 1"
 
 # A sweep is one weft-perf process for each rank count. weft-perf rounds a block for each rank to 16 bytes, so
 # only the collectives without such blocks can have odd counts.
@@ -38,22 +41,46 @@ SWEEPS = {
     "offset": f"{EVERY} -b 1024 {ODD_STEPS} --offset 2",
     "odd": f"all_reduce,broadcast,sendrecv -b 1026 {ODD_STEPS}",
     "host": f"{','.join(HOST_COLLECTIVES)} -b 4 -e 64M -f 4",
+    "uneven": f"{','.join(UNEVEN)} -b 16K -e 64M -f 4 -G 1 -w 1",
+    "moe": MOE,
+    "engines-moe": MOE,
+    "tcp-small": "all_reduce -b 1K -e 256K -f 4 -G 1 -w 1",
+    "tcp": "all_reduce -b 1M -e 256M -f 4 -G 1 -w 1 -n 3",  # the largest call takes 0.1 s
+    "islands": "all_reduce -b 1K -e 4M -f 4 -G 1 -w 1",
 }
+# The sweeps that run only at some rank counts: those at which they have targets.
+RANK_COUNTS = {
+    **dict.fromkeys(("uneven", "moe", "engines-moe"), (4, 8)),
+    **dict.fromkeys(("tcp-small", "tcp"), (2, 4)),
+    "islands": (4,),
+}
+RANKS_A_HOST = {"tcp-small": 1, "tcp": 1, "islands": 2}
 SUITES = {
     "graphs": ("graphs",),
     "eager": ("eager",),
     "windows": ("windows",),
     "alignment": ("aligned", "offset", "odd"),
     "pcie": ("shm", "int8"),
+    "uneven": ("uneven",),
+    "moe": ("moe",),
+    "tcp": ("tcp-small", "tcp", "islands"),
     "floors": (),
     "host": ("host",),
-    "engines": ("engines",),
+    "engines": ("engines", "engines-moe"),
 }
 DEFAULT_SUITES = [suite for suite in SUITES if suite != "engines"]  # which needs a download
 # Through host memory, as between cards without peer access.
 WITHOUT_P2P = {"WEFT_TRANSPORTS": "shm", "NCCL_P2P_DISABLE": "1"}
-SETTINGS = {"shm": WITHOUT_P2P, "int8": WITHOUT_P2P | {"WEFT_WIRE": "int8"}}
-TESTS = (*COLLECTIVES, "gate", "all_reduce_norm")
+WITHOUT_RDMA = {"NCCL_NET": "Socket"}  # both libraries read it
+MORE_SOCKETS = {"NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"}  # NCCL's best for large calls
+SETTINGS = {
+    "shm": WITHOUT_P2P,
+    "int8": WITHOUT_P2P | {"WEFT_WIRE": "int8"},
+    "tcp-small": WITHOUT_RDMA,
+    "tcp": WITHOUT_RDMA | MORE_SOCKETS,
+    "islands": WITHOUT_RDMA,
+}
+TESTS = (*COLLECTIVES, *UNEVEN, "gate", "all_reduce_norm", "moe")
 
 
 @dataclass(frozen=True)
@@ -117,6 +144,19 @@ def mpirun(ranks: int, binding: str, under_mps: bool = False) -> list[str]:
     return ["mpirun", "--oversubscribe", "--bind-to", binding, "-np", str(ranks), *guard]
 
 
+def posing_as_hosts(sweep: str) -> list[str]:
+    """Goes before a rank's command. It drops the user's settings that would change what the sweep times."""
+    if sweep not in RANKS_A_HOST:
+        return []
+    dropped = [name for name in ("WEFT_HOST_ID", *MORE_SOCKETS) if name not in SETTINGS[sweep]]
+    host = f"NCCL_HOSTID=h$((OMPI_COMM_WORLD_RANK / {RANKS_A_HOST[sweep]}))"
+    return ["sh", "-c", f'unset {" ".join(dropped)}; export {host}; exec "$@"', "sh"]
+
+
+def runs_at(sweep: str, ranks: int) -> bool:
+    return sweep not in RANK_COUNTS or ranks in RANK_COUNTS[sweep]
+
+
 def tests_in(request: Request, sweep: str) -> list[str]:
     return [test for test in SWEEPS[sweep].split()[0].split(",") if test in request.tests]
 
@@ -142,11 +182,13 @@ def gpu_run(request: Request, machine: Machine, sweep: str, ranks: int) -> Run:
         return Run(name, why_skipped="there is no GPU")
     if shares and not machine.has_mps:
         return Run(name, why_skipped="processes that share a GPU need MPS")
+    if not runs_at(sweep, ranks):
+        return Run(name, why_skipped=f"it runs only at {' or '.join(map(str, RANK_COUNTS[sweep]))} ranks")
     options = ["--memory", "cuda", "-d", "bfloat16"]
     settings = dict.fromkeys(("WEFT_MAX_CTAS", "NCCL_MAX_CTAS"), str(block_cap(ranks))) | SETTINGS.get(
         sweep, {}
     )
-    if sweep == "engines":
+    if sweep in SUITES["engines"]:
         if ranks not in (2, 4, 8):
             return Run(name, why_skipped="the engines' kernels take 2, 4 or 8 ranks")
         options += ["--against", f"flashinfer:{request.programs / ENGINES_LIBRARY}"]
@@ -155,7 +197,8 @@ def gpu_run(request: Request, machine: Machine, sweep: str, ranks: int) -> Run:
     elif request.nccl and sweep not in SUITES["alignment"]:
         options += ["--against", str(request.nccl)]
         settings |= NCCL_ON_A_SHARED_GPU if shares else {}
-    command = mpirun(ranks, "none", shares) + perf_command(request, sweep, ranks, options)
+    command = mpirun(ranks, "none", shares) + posing_as_hosts(sweep)
+    command += perf_command(request, sweep, ranks, options)
     return Run(name, limited(request, command, shares), settings)
 
 

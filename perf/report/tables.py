@@ -6,22 +6,48 @@ from statistics import geometric_mean
 
 from .files import Json
 from .other_runs import run_section
-from .results import OUT_OF_PLACE, Results, out_of_place, provenance
-from .runs import COLLECTIVES, HOST_COLLECTIVES
+from .results import (
+    FLASHINFER_ALL_TO_ALL,
+    MOE_SWEEPS,
+    MOE_WIDTH,
+    OUT_OF_PLACE,
+    WEFT_PAIR,
+    Results,
+    out_of_place,
+    provenance,
+)
+from .runs import COLLECTIVES, HOST_COLLECTIVES, SUITES, UNEVEN
 from .targets import NORM_CASES, over_aligned, targets_section
 from .text import MIB, markdown, number_text, size_text, table, times_text
 
 Cells = dict[str, str]  # one column, by the name of the row
+Column = dict[tuple[str, ...], str]  # the same, where a row's name takes several cells
+
+
+def titled_table(title: str, corner: Sequence[str], columns: Sequence[tuple[str, Column]]) -> Iterator[str]:
+    """Each column comes with its heading. Empty columns are left out, and so is an empty table."""
+    filled = [(heading, cells) for heading, cells in columns if cells]
+    names = dict.fromkeys(name for _, cells in filled for name in cells)
+    if names:
+        yield title
+        rows = ([*name, *(cells.get(name, "") for _, cells in filled)] for name in names)
+        yield table([*corner, *(heading for heading, _ in filled)], rows)
+
+
+def rows_of(cells: Cells) -> Column:
+    return {(name,): cell for name, cell in cells.items()}
 
 
 def by_ranks(results: Results, title: str, corner: str, column: Callable[[int], Cells]) -> Iterator[str]:
     """A titled table with a column for each rank count, or nothing if it would be empty."""
-    columns = {ranks: cells for ranks in results.ranks() if (cells := column(ranks))}
-    names = dict.fromkeys(name for cells in columns.values() for name in cells)
-    if names:
-        yield title
-        rows = ([name, *(cells.get(name, "") for cells in columns.values())] for name in names)
-        yield table([corner, *(f"{ranks} ranks" for ranks in columns)], rows)
+    return titled_table(
+        title, [corner], [(f"{ranks} ranks", rows_of(column(ranks))) for ranks in results.ranks()]
+    )
+
+
+def stacked(results: Results, column: Callable[[int], Cells]) -> Column:
+    """One column in which the rank counts follow one another."""
+    return {(str(ranks), name): cell for ranks in results.ranks() for name, cell in column(ranks).items()}
 
 
 def time_cells(results: Results, sweep: str, collective: str, ranks: int) -> Cells:
@@ -119,6 +145,23 @@ def engine_mean_cells(results: Results, ranks: int) -> Cells:
     return {name: f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for name, r in ratios.items() if r}
 
 
+def moe_weft_cells(results: Results, ranks: int) -> Cells:
+    """From the moe suite's run, if there is one."""
+    weft = results.moe_times(ranks, WEFT_PAIR)[0] or results.moe_times(ranks, FLASHINFER_ALL_TO_ALL)[0]
+    return {
+        str(tokens): number_text(time) for (tokens, routing), time in weft.items() if routing == "uniform"
+    }
+
+
+def moe_baseline_cells(results: Results, baseline: str, ranks: int) -> Cells:
+    weft, other = results.moe_times(ranks, baseline)
+    return {
+        str(tokens): f"{number_text(time)} ({time / weft[tokens, routing]:.2f}x)"
+        for (tokens, routing), time in other.items()
+        if routing == "uniform"
+    }
+
+
 def sharing(results: Results) -> str:
     counts = sorted({len(run["ranks"]) for run in results.runs("cuda")})
     if all(results.on_one_gpu(ranks) for ranks in counts):
@@ -165,6 +208,29 @@ def engines_section(results: Results) -> Iterator[str]:
     yield from show(title, "call", partial(engine_mean_cells, results))
 
 
+def uneven_section(results: Results) -> Iterator[str]:
+    if not results.ranks("uneven"):
+        return
+    yield "### Uneven sizes"
+    title = "A group of one broadcast or one reduce for each rank, with equal blocks and with skewed ones:"
+    columns = [
+        (name.rpartition("_")[2], stacked(results, partial(time_cells, results, "uneven", name)))
+        for name in UNEVEN
+    ]
+    yield from titled_table(title, ["ranks", "size"], columns)
+
+
+def moe_section(results: Results) -> Iterator[str]:
+    if not results.ranks(*MOE_SWEEPS.values()):
+        return
+    yield "### Dispatch and combine"
+    title = f"One of each, for tokens of width {MOE_WIDTH} with uniform routing, and then what they replace. "
+    title += "Each ratio is to Weft's time in the same run, and FlashInfer has a run of its own:"
+    columns = [("Weft", stacked(results, partial(moe_weft_cells, results)))]
+    columns += [(name, stacked(results, partial(moe_baseline_cells, results, name))) for name in MOE_SWEEPS]
+    yield from titled_table(title, ["ranks", "tokens a rank"], columns)
+
+
 def pcie_section(results: Results) -> Iterator[str]:
     if not results.ranks("shm", "int8"):
         return
@@ -175,6 +241,21 @@ def pcie_section(results: Results) -> Iterator[str]:
         yield from show(f"Allreduce{title}:", "size", partial(time_cells, results, sweep, "all_reduce"))
     title = "Every collective, as the geometric mean of the ratio, and its worst:"
     yield from show(title, "collective", partial(mean_cells, results, "shm", COLLECTIVES))
+
+
+def tcp_section(results: Results) -> Iterator[str]:
+    if not results.ranks(*SUITES["tcp"]):
+        return
+
+    def column(ranks: int, *sweeps: str) -> Column:
+        cells = (time_cells(results, sweep, "all_reduce", ranks) for sweep in sweeps)
+        return {(size,): cell for part in cells for size, cell in part.items()}
+
+    yield "### Over tcp"
+    title = "Allreduce where each rank poses as a host, and NCCL has four sockets from 1 MiB. "
+    title += "In two islands each pair of ranks is a host, and NCCL has its default sockets:"
+    columns = [(f"{ranks} ranks", column(ranks, "tcp-small", "tcp")) for ranks in results.ranks()]
+    yield from titled_table(title, ["size"], [*columns, ("two islands of two", column(4, "islands"))])
 
 
 def host_section(results: Results) -> Iterator[str]:
@@ -202,9 +283,8 @@ def problems_section(results: Results) -> Iterator[str]:
 def report(results: Results) -> str:
     legend = "Times are microseconds a call, out of place unless stated. "
     legend += "Beside another library they read Weft / other, and a ratio above 1 means that Weft is faster."
-    sections = (
-        (gpu_section, engines_section, pcie_section, host_section, targets_section) if results.sweeps else ()
-    )
+    on_gpus = (gpu_section, engines_section, uneven_section, moe_section, pcie_section, tcp_section)
+    sections = (*on_gpus, host_section, targets_section) if results.sweeps else ()
     blocks = [block for section in sections for block in section(results)]
     for name, run in results.other_runs.items():
         blocks += run_section(name, run)

@@ -4,8 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from .results import Ratios, Results, Times, out_of_place, speedups
-from .runs import COLLECTIVES, NORM_HIDDEN, NORM_ROWS
+from .results import (
+    FLASHINFER_ALL_TO_ALL,
+    NCCL_PAIR,
+    WEFT_PAIR,
+    Ratios,
+    Results,
+    Times,
+    out_of_place,
+    speedups,
+)
+from .runs import COLLECTIVES, NORM_HIDDEN, NORM_ROWS, UNEVEN, runs_at
 from .text import KIB, MIB, size_text, table
 
 Span = tuple[int, int]
@@ -17,6 +26,8 @@ EVERY_SIZE: Span = (KIB, 256 * MIB)
 ODD_SIZES: Span = (KIB, 5**7 * KIB)
 HOST_ALL_REDUCE: Span = (4, 64 * MIB)
 HOST_ALL_GATHER: Span = (64, 64 * MIB)  # the first size that has an element for each of 8 ranks
+SMALL_GROUPS: Span = (16 * KIB, 256 * KIB)
+EVERY_GROUP: Span = (16 * KIB, 64 * MIB)
 
 NORM_CASES = {False: "fused norm", True: "fused norm with fp8 output"}
 MOST_GPU_BYTES = 64 * MIB
@@ -42,10 +53,12 @@ def judge(ratios: Ratios, span: Span, rule: Callable[[Ratios], tuple[str, bool]]
     return Verdict(*rule(inside), whole=(min(inside), max(inside)) == span) if inside else None
 
 
-def at_least(goal: float, ratios: Ratios, span: Span) -> Verdict | None:
+def at_least(
+    goal: float, ratios: Ratios, span: Span, name: Callable[[int], str] = size_text
+) -> Verdict | None:
     def rule(inside: Ratios) -> tuple[str, bool]:
         worst = min(inside, key=inside.__getitem__)
-        return f"{inside[worst]:.2f}x at {size_text(worst)}", inside[worst] >= goal
+        return f"{inside[worst]:.2f}x at {name(worst)}", inside[worst] >= goal
 
     return judge(ratios, span, rule)
 
@@ -159,6 +172,44 @@ def alignment(results: Results, ranks: int) -> Iterator[Check]:
         yield case, "within 1.5x of the aligned neighbour", within(1.5, worst, ODD_SIZES)
 
 
+def uneven(results: Results, ranks: int) -> Iterator[Check]:
+    if not runs_at("uneven", ranks):
+        return
+    for pattern in UNEVEN:
+        ratios = results.over_peer("uneven", ranks, pattern)
+        yield f"`{pattern}`", "2x NCCL to 256 KiB", at_least(2, ratios, SMALL_GROUPS)
+        yield f"`{pattern}`", "slower at no size to 64 MiB", at_least(1, ratios, EVERY_GROUP)
+
+
+def tokens_text(tokens: int) -> str:
+    return "1 token" if tokens == 1 else f"{tokens} tokens"
+
+
+def moe(results: Results, ranks: int) -> Iterator[Check]:
+    """Each number of tokens counts with the worse of uniform and skewed routing."""
+    if not runs_at("moe", ranks):
+        return
+    goals = (
+        (f"2.5x {NCCL_PAIR} to 32 tokens", NCCL_PAIR, 2.5, (1, 32)),
+        ("1.5x at 128 tokens", NCCL_PAIR, 1.5, (128, 128)),
+        (f"faster than {WEFT_PAIR} from 16 tokens", WEFT_PAIR, 1, (16, 128)),
+        (f"as fast as {FLASHINFER_ALL_TO_ALL}", FLASHINFER_ALL_TO_ALL, 1, (1, 128)),
+    )
+    for target, baseline, goal, span in goals:
+        ratios = speedups(*results.moe_times(ranks, baseline))
+        yield "dispatch and combine, either routing", target, at_least(goal, ratios, span, tokens_text)
+
+
+def over_tcp(results: Results, ranks: int) -> Iterator[Check]:
+    if runs_at("tcp", ranks):
+        ratios = results.over_peer("tcp-small", ranks) | results.over_peer("tcp", ranks)
+        yield "allreduce over tcp", "2x NCCL to 64 KiB", at_least(2, ratios, SMALL)
+        yield "allreduce over tcp", "slower at no size to 256 MiB", at_least(1, ratios, EVERY_SIZE)
+    if runs_at("islands", ranks):
+        ratios = results.over_peer("islands", ranks)
+        yield "allreduce in two islands of two", "2x NCCL to 64 KiB", at_least(2, ratios, SMALL)
+
+
 def through_host_memory(results: Results, ranks: int) -> Iterator[Check]:
     case, ratios = "allreduce through host memory", results.over_peer("shm", ranks)
     yield case, "2x NCCL at 1 KiB", at_least(2, ratios, (KIB, KIB))
@@ -193,7 +244,8 @@ def host(results: Results, ranks: int) -> Iterator[Check]:
     yield "host `all_reduce` in bf16", "as fast as fp32, in geometric mean", per_byte
 
 
-def checks(results: Results, ranks: int) -> list[Check]:
+def verdicts_by_target(results: Results) -> dict[tuple[str, str], dict[int, Verdict | None]]:
+    """By case and target, and then by each rank count at which the target holds."""
     groups = (
         engines_allreduce,
         engines_norm,
@@ -202,21 +254,28 @@ def checks(results: Results, ranks: int) -> list[Check]:
         windows,
         other_collectives,
         alignment,
+        uneven,
+        moe,
         through_host_memory,
+        over_tcp,
         init,
         host,
     )
-    return [check for group in groups for check in group(results, ranks)]
+    verdicts: dict[tuple[str, str], dict[int, Verdict | None]] = {}
+    for group in groups:
+        for ranks in results.ranks():
+            for case, target, verdict in group(results, ranks):
+                verdicts.setdefault((case, target), {})[ranks] = verdict
+    return verdicts
 
 
 def targets_section(results: Results) -> Iterator[str]:
-    counts = results.ranks()
-    columns = [checks(results, ranks) for ranks in counts]
+    counts, targets = results.ranks(), verdicts_by_target(results)
     rows = [
-        [*row[0][:2], *(str(verdict or "not measured") for _, _, verdict in row)]
-        for row in zip(*columns, strict=True)
+        [*names, *(str(row.get(ranks, "no target") or "not measured") for ranks in counts)]
+        for names, row in targets.items()
     ]
-    verdicts = [verdict for column in columns for _, _, verdict in column]
+    verdicts = [verdict for row in targets.values() for verdict in row.values()]
     missed = sum(not verdict.met for verdict in verdicts if verdict)
     met = sum(verdict.met and verdict.whole for verdict in verdicts if verdict)
     yield "## Targets"

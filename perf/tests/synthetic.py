@@ -15,6 +15,8 @@ DEVICE = "SYNTHETIC GPU"
 PEER_FACTOR, IN_PLACE_FACTOR, WINDOWS_FACTOR, OFFSET_FACTOR, BARE_FACTOR = 3, 1.1, 0.5, 2, 0.8
 LAUNCH_TIME = 4
 ENGINE_FACTOR, ENGINE_FP8_FACTOR = 1.2, 1.4
+SKEWED_FACTOR, MORE_SOCKETS_FACTOR = 1.25, 0.3
+OWN_PAIR_FACTOR, ALL_TO_ALL_FACTOR, MOST_ENGINE_TOKENS = 1.1, 1.5, 32
 
 Json = dict[str, Any]
 
@@ -44,7 +46,9 @@ def measurement(size: int, time: float) -> Json:
 
 def result(words: list[str], collective: str, size: int, time: float) -> Json:
     time *= (WINDOWS_FACTOR if "-R" in words else 1) * (OFFSET_FACTOR if "--offset" in words else 1)
-    peer = measurement(size, PEER_FACTOR * time) if "--against" in words else None
+    time *= SKEWED_FACTOR if collective.endswith("_skewed") else 1
+    sockets = MORE_SOCKETS_FACTOR if "NCCL_SOCKET_NTHREADS" in os.environ else 1
+    peer = measurement(size, PEER_FACTOR * sockets * time) if "--against" in words else None
     return {
         "collective": collective,
         "bytes": size,
@@ -59,6 +63,21 @@ def result(words: list[str], collective: str, size: int, time: float) -> Json:
 def benchmark(name: str, what: str, baseline: str, ratio: float) -> Json:
     line = {"benchmark": name, "what": what, "baseline": baseline}
     return line | {"time_us": 100, "baseline_us": 100 * ratio, "ratio": ratio}
+
+
+def moe(words: list[str]) -> list[Json]:
+    """Skewed routing has the worse ratios, and FlashInfer's largest batch does not fit."""
+    lines, peer = [], option(words, "--against")
+    for tokens in option(words, "--tokens").split(","):
+        ratios = {"Weft's allgather and reduce-scatter": OWN_PAIR_FACTOR}
+        if peer.endswith("libnccl.so.2"):
+            ratios["NCCL's allgather and reduce-scatter"] = PEER_FACTOR
+        elif peer and int(tokens) <= MOST_ENGINE_TOKENS:
+            ratios["FlashInfer's all-to-all"] = ALL_TO_ALL_FACTOR
+        for routing, factor in (("uniform", 1), ("skewed", SKEWED_FACTOR)):
+            what = f"{routing}:{tokens}x{option(words, '--width', '7168')}"
+            lines += [benchmark("moe", what, name, ratio / factor) for name, ratio in ratios.items()]
+    return lines
 
 
 def beside_engines(run: Json, words: list[str]) -> None:
@@ -84,7 +103,7 @@ def perf(ranks: int, words: list[str]) -> Json:
         benchmark("all_reduce_norm", "bfloat16:8x4096", "Weft's allreduce and a norm", 2),
         benchmark("all_reduce_norm", "bfloat16:8x4096", "NCCL's allreduce and a norm", 5),
     ]
-    collectives = [name for name in tests if name not in ("gate", "all_reduce_norm")]
+    collectives = [name for name in tests if name not in ("gate", "all_reduce_norm", "moe")]
     peer = {"name": "NCCL", "version": "0.0-synthetic", "init_ms": 1000, "init_gpu_bytes": 100 << 20}
     run = {
         "format": "weft-perf",
@@ -98,7 +117,9 @@ def perf(ranks: int, words: list[str]) -> Json:
         "benchmarks": [line for line in benchmarks if line["benchmark"] in tests],
         "summary": {"wrong": int(os.environ.get("MOCK_WRONG", "0"))},
     }
-    if option(words, "--against").startswith("flashinfer:"):
+    if "moe" in tests:
+        run["benchmarks"] += moe(words)
+    elif option(words, "--against").startswith("flashinfer:"):
         beside_engines(run, words)
     return run
 

@@ -70,6 +70,32 @@ def assert_has(text: str, *parts: str) -> None:
         assert part in text, f"no '{part}' in:\n{text}"
 
 
+def assert_verdicts(tables: str, verdicts: dict[str, tuple]) -> None:
+    """Each target has its figure, and then a verdict for each rank count, or None where it does not hold."""
+    for target, (figure, *words) in verdicts.items():
+        row = next(row for row in tables.splitlines() if f"{target} |" in row)
+        for cell, word in zip(row.rstrip(" |").split(" | ")[2:], words, strict=True):
+            start, end = (figure, f": {word}") if word else ("no target", "")
+            assert cell.startswith(start) and cell.endswith(end), (target, cell)
+
+
+def check_posing_as_hosts(folder: Path) -> None:
+    """Runs the tcp suite's own commands on CPU ranks, under settings that it must override."""
+    folder.mkdir()
+    command = [*mock_machine(folder, gpus=4), "tcp", "--ranks", "4", "--dry-run"]
+    os.environ["WEFT_HOST_ID"] = "one host"
+    channels = []
+    for line in run(command).stdout.splitlines():
+        words = shlex.split(line)
+        program = words.index(str(folder / "weft-perf"))
+        launcher = [os.environ["MPIRUN"], *words[words.index("mpirun") + 1 : program]]
+        flags = " ".join(words[program + 1 : words.index("--against")])
+        report, _ = measure(f"{flags} --memory host -G 0 -b 1K -e 1K --samples 1", launcher=launcher)
+        channels.append(report["ranks"][2]["channels"])
+    apart, in_pairs = ["tcp", "tcp", "self", "tcp"], ["tcp", "tcp", "self", "shm"]
+    assert channels == [apart, apart, in_pairs], channels
+
+
 def test_host(folder: Path) -> None:
     if "MPIRUN" not in os.environ or len(os.sched_getaffinity(0)) < 2:
         skip("needs a build with MPI, and two CPUs")
@@ -91,11 +117,50 @@ def test_host(folder: Path) -> None:
     assert_has(tables, f"({pair['peer']['time_us'] / pair['weft']['time_us']:.2f}x) |", "Open MPI")
     assert ": met |" not in tables, "a target was met on a part of its range"
     assert run([*REPORT, str(folder)]).stdout == tables == (folder / "report.md").read_text()
+    check_posing_as_hosts(folder / "mock")
     assert curves(folder / "host-all_reduce.svg") == {"Weft": 5, "MPI": 5, "Weft, bf16": 5}
     assert curves(folder / "host-all_gather.svg")["MPI"] == 4
 
 
+def check_uneven_moe_and_tcp(folder: Path) -> None:
+    folder.mkdir()
+    command = mock_machine(folder, gpus=1)
+    alone = run([*command, "engines", "--only", "moe", "--ranks", "4"]).stdout
+    assert_has(alone, "| tokens a rank | Weft | FlashInfer's all-to-all |", "| 4 | 1 | 100 | 150 (1.50x) |")
+    run([*command, "uneven", "moe"])
+    # The user's setting must not reach the runs at NCCL's defaults.
+    tables = run(["env", "NCCL_SOCKET_NTHREADS=8", *command, "tcp"]).stdout
+    assert_has(
+        tables,
+        "| ranks | size | broadcasts | skewed | reduces | skewed |",
+        "| 4 | 16 KiB | 4.07 / 12.2 (3.00x) | 5.08 / 15.2 (3.00x) | 4.07 / 12.2 (3.00x) | 5.08 / 15.2",
+        "| 8 | 64 MiB | 545 / 1,635 (3.00x) |",
+        "| 4 | 32 | 100 | 300 (3.00x) | 110 (1.10x) | 150 (1.50x) |",
+        "| 4 | 128 | 100 | 300 (3.00x) | 110 (1.10x) |  |",
+        "| size | 2 ranks | 4 ranks | two islands of two |",
+        "| 256 KiB | 2.52 / 7.57 (3.00x) | 5.05 / 15.1 (3.00x) | 5.05 / 15.1 (3.00x) |",
+        "| 1 MiB | 4.10 / 3.69 (0.90x) | 8.19 / 7.37 (0.90x) | 8.19 / 24.6 (3.00x) |",
+        "| 256 MiB | 539 / 485 (0.90x) | 1,078 / 970 (0.90x) |  |",
+        "| uneven-2, moe-2 | skipped: it runs only at 4 or 8 ranks |",
+    )
+    verdicts = {
+        "`reduces_skewed` | 2x NCCL to 256 KiB": ("2.73x", None, "met", "met"),
+        "`broadcasts` | slower at no size to 64 MiB": ("2.73x", None, "met", "met"),
+        "to 32 tokens": ("2.40x at 1 token", None, "**missed**", "**missed**"),
+        "1.5x at 128 tokens": ("2.40x at 128 tokens", None, "met", "met"),
+        "from 16 tokens": ("0.88x at 16 tokens", None, "**missed**", "**missed**"),
+        "over tcp | 2x NCCL to 64 KiB": ("2.73x", "met", "met", None),
+        "slower at no size to 256 MiB": ("0.82x", "**missed**", "**missed**", None),
+        "two islands of two | 2x NCCL to 64 KiB": ("2.73x", None, "met", None),
+    }
+    assert_verdicts(tables, verdicts)
+    assert_has(tables, "all-to-all | no target | 1.20x at 1 token: met in part of the range | not measured |")
+    other_width = run([*command, "moe", "--ranks", "8", "--", "--width", "64"]).stdout
+    assert_has(other_width, "## moe-8.json", "| moe | uniform:1x64 |")
+
+
 def test_gpu(folder: Path) -> None:
+    check_uneven_moe_and_tcp(folder / "more")
     suites = ["graphs", "eager", "windows", "alignment", "pcie", "floors", "engines"]
     tables = run([*mock_machine(folder, gpus=1), *suites, "--ranks", "2,8"]).stdout
     assert_has(
@@ -134,10 +199,7 @@ def test_gpu(folder: Path) -> None:
         "1.5x NCCL at every size": ("2.73x", "met", "met"),
         "pointers offset by 2 bytes": ("2.00x", "**missed**", "**missed**"),
     }
-    for target, (figure, *words) in verdicts.items():
-        cells = next(row for row in tables.splitlines() if f"{target} |" in row).split(" | ")[2:]
-        for cell, word in zip(cells, words, strict=True):
-            assert cell.startswith(figure) and cell.rstrip(" |").endswith(f": {word}"), (target, cell)
+    assert_verdicts(tables, verdicts)
     names = (
         "Weft",
         "NCCL",
@@ -178,7 +240,9 @@ def test_options(folder: Path) -> None:
     command = mock_machine(folder, gpus=4)
     lines = run([*command, "--dry-run"]).stdout.splitlines()
     assert not any("flashinfer" in line for line in lines), "only the engines suite may need the download"
-    two, three, eight = run([*command, "engines", "--ranks", "2,3,8", "--dry-run"]).stdout.splitlines()
+    engines = run([*command, "engines", "--ranks", "2,3,8", "--dry-run"]).stdout
+    two, _, three, _, eight, moe = engines.splitlines()
+    assert_has(moe, "/weft-perf moe ", "--against flashinfer:")
     assert_has(three, "skipped: the engines' kernels take 2, 4 or 8 ranks")
     assert_has(eight, "WEFT_MAX_CTAS=16", f"--against flashinfer:{folder}/weft-perf-flashinfer.so")
     assert "MAX_CTAS" not in two and "libnccl" not in two
@@ -192,11 +256,13 @@ def test_options(folder: Path) -> None:
     assert_has(commands["graphs-8"], "NCCL_SET_STACK_SIZE=1")
     assert_has(commands["int8-4"], "WEFT_TRANSPORTS=shm NCCL_P2P_DISABLE=1 WEFT_WIRE=int8")
     assert_has(commands["graphs-4"], "WEFT_MAX_CTAS=32 NCCL_MAX_CTAS=32 timeout", "--against")
+    assert_has(commands["tcp-4"], "NCCL_NET=Socket NCCL_SOCKET_NTHREADS=2 NCCL_NSOCKS_PERTHREAD=2", " -n 3 ")
 
     # The real weft-perf takes each command line, once it is moved to the CPU and made small.
-    for sweep in ("graphs", "engines", "eager", "windows", "aligned", "offset", "odd", "shm"):
+    sweeps = ("graphs", "engines", "eager", "windows", "aligned", "offset", "odd", "shm", "uneven", "moe")
+    for sweep in sweeps:
         flags = (
-            commands[f"{sweep}-2"]
+            commands.get(f"{sweep}-2", commands.get(f"{sweep}-4"))
             .partition("/weft-perf ")[2]
             .partition(" --json")[0]
             .partition(" --against")[0]
@@ -207,6 +273,9 @@ def test_options(folder: Path) -> None:
             )
         )
         assert all(line["count"] % 2 == (sweep == "odd") for line in report["results"])
+    # The report finds the lines of moe, which ran last, by these names.
+    names = {(line["what"], line["baseline"]) for line in report["benchmarks"]}
+    assert ("skewed:128x7168", "Weft's allgather and reduce-scatter") in names
 
     (folder / "bare").mkdir()
     (folder / "bare/weft-perf").touch()
