@@ -105,8 +105,8 @@ WEFT_INLINE bool control_agrees(struct lane *lane, uint64_t digest, uint64_t pha
  * Each member takes a sequence number, whose parity chooses a half of the staging. The call after the group
  * must not take the half that the group's data did. With an odd number of members the first one's half will
  * do. With an even number the data moves under the last one's number. Lane 0 then makes that one's handshake
- * too. It shows that each peer's lane 0 has read the offer, which the next call overwrites. Their other lanes
- * can fall back on the verdict. */
+ * too, to learn that each peer's lane 0 has read our offer, which our next call overwrites. The other lanes
+ * need no such handshake: one that misses an offer takes the verdict of its own rank's lane 0. */
 WEFT_INLINE bool agree_to_fuse(struct lane *lane, struct weft_tables tables, uint64_t phases) {
   int nmembers = tables.compound->nmembers;
   bool declines = is_control(lane) && !control_agrees(lane, tables.compound->digest, phases);

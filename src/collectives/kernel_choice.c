@@ -64,7 +64,8 @@ bool weft_takes_quick_kernel(const struct weft_call *call, int nranks) {
   return weft_choose_kernel(&key, call, nranks, 1) && key.tiling == WEFT_TILING_QUICK;
 }
 
-/* One for each row of a lane's piece, as far as a narrow lane has them. */
+/* The workers that cuda/quick/blocks.cuh gives each peer: one for each row of a lane's piece, as far as a
+ * narrow lane has them. Returns 0 for a call that cannot take that path. */
 static int count_quick_workers(struct weft_tables tables, int nranks) {
   const struct weft_call *call = tables.compound->calls;
   if (tables.compound->form != WEFT_BLOCKS || !call->bytes || call->op == WEFT_PREMUL_SUM || nranks == 1)

@@ -88,7 +88,7 @@ WEFT_INLINE struct member_sum list_members(const struct moe_lane *lane, struct s
   return sum;
 }
 
-/* With other domains about: sums the members' rows for the first `tokens` of `source` into `sums`. A token
+/* With several domains: sums the members' rows for the first `tokens` of `source` into `sums`. A token
  * that needs no member is left out. */
 WEFT_INLINE void sum_members(const struct moe_lane *lane, struct source source, uint32_t tokens, char *sums) {
   FOR_ITEMS (item, lane, result_items(lane, tokens, WEFT_MOE_RANK_SUM_BYTES)) {

@@ -30,7 +30,8 @@ static __global__ __launch_bounds__(WEFT_MOE_THREADS,
                    General && map->by_expert};
   prefetch_arguments(args);
   await_previous_kernel();
-  // The state outlives the communicator while a graph does. A lane that starts failed touches only the slab.
+  // The state outlives the communicator while a graph does. A lane that starts failed touches only the slab,
+  // apart from the prefetch, which cannot fault.
   lane.failed = map->state->lanes[0].failed;
   if (!Combines)
     prefetch_routing(&args.call, map->top_k);

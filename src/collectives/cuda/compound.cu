@@ -166,7 +166,7 @@ template <bool AllLinks>
 WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
   const weft_compound *compound = &args.compound;
   table_cache cache(args);
-  // Up to the second call, which few have.
+  // The prefetch stops before calls[1], which only a variable alltoall uses.
   prefetch_arguments(reinterpret_cast<const char(&)[offsetof(arguments, compound.calls[1])]>(args));
   cuda_lane lane = lane_start(&args.view, NARROW, AllLinks && compound->across);
   lane.reduces = MAY_REDUCE, lane.most_rounds = compound->pair_rounds;

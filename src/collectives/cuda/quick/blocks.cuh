@@ -1,5 +1,5 @@
-// A variable allgather or reduce-scatter in packets (device/packet.h), whose blocks are whole aligned
-// vectors. It is a path within the narrow kernels of compound.cu.
+// A variable allgather or reduce-scatter in packets (device/packet.h). A block is one rank's part of the
+// message, and must be whole aligned vectors here. This is a path within the narrow kernels of compound.cu.
 //
 // It sends just what algorithms/two_shot.h sends, so a peer may be running that. As in kernel.cuh, a thread
 // finds its addresses before the previous kernel has ended. It then loads its input while the ranks agree on
@@ -126,7 +126,8 @@ struct quick_blocks {
     }
   }
 
-  // `ranks` is a constant. Unless it is 0, the compiler leaves only the short code of quick_tile.cuh.
+  // `ranks` is a constant, and 0 stands for any number. With another value the compiler leaves only the short
+  // code of quick_tile.cuh. Clearing `once` lets a worker reduce more than one row.
   WEFT_INLINE void reduce(lane *lane, const weft_call *call, int ranks) {
     lane->positions = ranks, lane->once = false;
     struct two_shot op = two_shot_of(lane, call);
