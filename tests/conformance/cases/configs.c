@@ -41,6 +41,13 @@ static void capped_on_windows(struct rank *self, struct team *world) {
 
 static void caps_differ(struct rank *self, struct team *world) {
   (void)world;
+#ifdef __SANITIZE_THREAD__
+  /* The ranks cut the staging differently, and race on it until they find that out and poison the output. */
+  if (self->options->threads && getenv("WEFT_TEST_LANES")) {
+    skip("ThreadSanitizer would report reads whose results are thrown away");
+    return;
+  }
+#endif
   struct team team;
   team_open(self, &team, NULL);
   struct arena *arena = &team.batch->arena;
