@@ -100,6 +100,10 @@ test_gates() {
     run_ranks 0,1 rdma --seed 8 --max-bytes 256K --cases gates,norm-mixed
 }
 
+test_int8() {
+    run_ranks 0,1,0 shm,rdma --seed 13 --max-bytes 256K --cases wire
+}
+
 test_moe() {
     run_ranks 0,1,0 shm,rdma --seed 11 --effort 20 --cases moe-by-rank,moe-by-expert,moe-crosses-once
 }

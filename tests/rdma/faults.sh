@@ -11,7 +11,11 @@ run_cases() { # CASE...
 }
 
 test_calls() {
-    run_cases exit exit-unneeded fork early-destroy stop message-mismatch special-values abort-one-rank data-chaos
+    run_cases exit exit-unneeded fork early-destroy late stop moe-kill abort-one-rank data-chaos
+}
+
+test_mismatches() {
+    run_cases message-mismatch mismatch counts-mismatch special-values
 }
 
 test_zero_copy() {
