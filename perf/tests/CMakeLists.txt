@@ -38,6 +38,9 @@ foreach(name host gpu failures options any_file bad_files floors)
                                                   ENVIRONMENT "${environment}")
 endforeach()
 
+add_test(NAME perf-serving COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_serving.py)
+set_tests_properties(perf-serving PROPERTIES LABELS perf TIMEOUT 240)
+
 if(TARGET perf-simulator)
   add_test(NAME perf-simulator COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_simulator.py)
   set_tests_properties(perf-simulator PROPERTIES LABELS perf TIMEOUT 240

@@ -1,0 +1,53 @@
+"""The worker class of a server whose ranks all use GPU 0, under MPS."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from vllm.distributed import get_tp_group
+from vllm.distributed.device_communicators import custom_all_reduce, flashinfer_all_reduce
+from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
+
+from . import worker
+
+MOST_RANKS = 8
+CUDA_LIMIT_STACK_SIZE, STACK_BYTES = 0, 4096
+
+
+def _in_step(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Under MPS, a rank that loads a kernel can stall for good while another rank's kernel waits for it."""
+
+    @functools.wraps(call)
+    def run(*arguments: Any, **options: Any) -> Any:
+        if Worker.needs_barriers and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.current_stream().synchronize()
+            get_tp_group().barrier()
+        return call(*arguments, **options)
+
+    return run
+
+
+class Worker(worker.Worker):
+    needs_barriers = "WEFT_PLUGINS" not in os.environ  # `weft exec` sets it, and Weft needs none
+    execute_model = _in_step(worker.Worker.execute_model)
+
+    def init_device(self) -> None:
+        # Growing the stacks later would wait for the other ranks' kernels.
+        runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.partition('.')[0]}")
+        runtime.cudaDeviceSetLimit(CUDA_LIMIT_STACK_SIZE, ctypes.c_size_t(STACK_BYTES))
+        self.parallel_config.assigned_physical_gpu_ids = [0] * MOST_RANKS
+        super().init_device()
+
+    def end_warm_up(self) -> None:
+        Worker.needs_barriers = False
+
+
+custom_all_reduce._can_p2p = lambda *_: True  # CUDA says that a GPU is not its own peer
+CudaCommunicator.all_reduce = _in_step(CudaCommunicator.all_reduce)
+CudaCommunicator.all_gather = _in_step(CudaCommunicator.all_gather)
+if flashinfer_all_reduce.fi_ar_available:
+    _flashinfer = flashinfer_all_reduce.flashinfer_comm
+    _flashinfer.allreduce_fusion = _in_step(_flashinfer.allreduce_fusion)
