@@ -96,11 +96,11 @@ struct weft_compound_key weft_choose_compound_kernel(struct weft_tables tables, 
   if (key.math != WEFT_MATH_NONE && (key.math != WEFT_MATH_BF16 || has_masked || compound->across))
     key.math = WEFT_MATH_ANY;
   bool may_be_narrow = all_packets && weft_table_bytes(compound) <= WEFT_SHORT_TABLE_BYTES;
-  key.quick_workers = may_be_narrow && !has_masked ? count_quick_workers(tables, nranks) : 0;
+  key.quick_workers_per_peer = may_be_narrow && !has_masked ? count_quick_workers(tables, nranks) : 0;
   if (all_packets && has_masked)
     key.tiling = WEFT_TILING_MASKED;
-  else if (key.quick_workers)
-    key.workers = key.quick_workers * (nranks - 1);
+  else if (key.quick_workers_per_peer)
+    key.workers = key.quick_workers_per_peer * (nranks - 1);
   else if (!may_be_narrow || !plan->narrow)
     key.tiling = WEFT_TILING_WIDE, key.workers = WEFT_WIDE_WORKERS;
   key.all_links = key.tiling == WEFT_TILING_WIDE && (has_masked || compound->across);

@@ -25,8 +25,8 @@ struct weft_compound_key {
   enum weft_tiling tiling;
   enum weft_math math;
   int workers;
-  bool all_links;    /* the wide kernel that also serves outboxes and several islands */
-  int quick_workers; /* for each peer, on the path of cuda/quick/blocks.cuh; 0 if the call cannot take that */
+  bool all_links;             /* the wide kernel that also serves outboxes and several islands */
+  int quick_workers_per_peer; /* on the path of cuda/quick/blocks.cuh; 0 if the call cannot take that */
 };
 
 struct weft_compound_key weft_choose_compound_kernel(struct weft_tables tables, int nranks);

@@ -11,7 +11,7 @@
 struct arguments {
   weft_view view;
   weft_compound compound;
-  uint32_t quick_workers;
+  uint32_t quick_workers_per_peer;
   alignas(VECTOR_BYTES) char table[NARROW ? WEFT_SHORT_TABLE_BYTES : WEFT_TABLE_BYTES];
 };
 static_assert(offsetof(arguments, table) == offsetof(weft_compound_args, table), "it is a prefix");
@@ -177,8 +177,9 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
   }
 
   quick_blocks<MAY_REDUCE> share;
-  if (MAY_BE_QUICK && args.quick_workers)
-    share.find(&lane, compound->calls, reinterpret_cast<const weft_slice *>(args.table), args.quick_workers);
+  if (MAY_BE_QUICK && args.quick_workers_per_peer)
+    share.find(&lane, compound->calls, reinterpret_cast<const weft_slice *>(args.table),
+               args.quick_workers_per_peer);
 
   await_previous_kernel();
   weft_lane_state state = lane_fetch_state(&lane);
@@ -205,7 +206,7 @@ WEFT_KERNEL compound_kernel(const __grid_constant__ arguments args) {
   if (__builtin_expect(compound->nmembers == 1 || agree_to_fuse(&lane, tables, phases), true)) {
     if (NARROW && compound->nmembers > 1) // every peer has been heard from, and the end is near
       admit_next_kernel();
-    if (MAY_BE_QUICK && __builtin_expect(args.quick_workers, true))
+    if (MAY_BE_QUICK && __builtin_expect(args.quick_workers_per_peer, true))
       run_quickly(&lane, tables, share);
     else
       run_together<AllLinks>(&lane, tables);

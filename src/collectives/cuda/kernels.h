@@ -23,7 +23,7 @@ const void *weft_collective_kernel(struct weft_kernel_key key);
 struct weft_compound_args {
   struct weft_view view;
   struct weft_compound compound;
-  uint32_t quick_workers;                                    /* as in struct weft_compound_key */
+  uint32_t quick_workers_per_peer;                           /* as in struct weft_compound_key */
   __attribute__((aligned(16))) char table[WEFT_TABLE_BYTES]; /* the slices, and then the members */
 };
 

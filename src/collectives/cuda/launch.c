@@ -32,7 +32,7 @@ struct weft_kernel_launch weft_compound_launch(struct weft_compound_args *args, 
   memcpy(args->table, tables.slices, slice_bytes);
   memcpy(args->table + slice_bytes, tables.members, tables.compound->nmembers * sizeof *tables.members);
   struct weft_compound_key key = weft_choose_compound_kernel(tables, args->view.nranks);
-  args->quick_workers = key.quick_workers;
+  args->quick_workers_per_peer = key.quick_workers_per_peer;
   return launch_of(weft_compound_kernel(key.math, key.tiling, key.all_links), tables.compound->lanes,
                    key.workers);
 }

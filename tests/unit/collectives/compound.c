@@ -68,13 +68,13 @@ Test(compound, aligned_blocks_in_packets_take_the_quick_path) {
       set_member(root, WEFT_REDUCE, bytes, root);
     cr_assert_eq(fuse(RANKS), RANKS);
     struct weft_compound_key key = kernel();
-    cr_expect_eq(key.quick_workers > 0, compound.calls->plan.packets, "%ju bytes", (uintmax_t)bytes);
-    if (key.quick_workers)
-      cr_expect(key.tiling == WEFT_TILING_NARROW && key.workers == key.quick_workers * (RANKS - 1) &&
+    cr_expect_eq(key.quick_workers_per_peer > 0, compound.calls->plan.packets, "%ju bytes", (uintmax_t)bytes);
+    if (key.quick_workers_per_peer)
+      cr_expect(key.tiling == WEFT_TILING_NARROW && key.workers == key.quick_workers_per_peer * (RANKS - 1) &&
                 key.workers <= WEFT_MAX_NARROW_WORKERS);
     cr_expect_not(key.all_links);
     room.slices[1].offset += 2;
-    cr_expect_eq(kernel().quick_workers, 0);
+    cr_expect_eq(kernel().quick_workers_per_peer, 0);
   }
 }
 
