@@ -11,7 +11,7 @@ static const char usage[] =
     "       weft-perf tune [COLLECTIVE,...] [OPTION...]\n"
     "\n"
     "Times and checks Weft. A TEST is a COLLECTIVE or a BENCHMARK.\n"
-    "Start the ranks with mpirun, with -g or -t, or one by one with --id.\n"
+    "Start the ranks with mpirun, torchrun or srun, with -g or -t, or one by one with --id.\n"
     "\n"
     "  -b, --minbytes SIZE        first size; K, M and G are powers of 1024 (32M)\n"
     "  -e, --maxbytes SIZE        last size (32M)\n"
