@@ -13,11 +13,14 @@ SCORED_PROMPTS = 12
 VOCABULARY = range(1000, 30000)  # ordinary tokens in most models
 FIRST_STEPS, TIMED_STEPS, ROUNDS = 16, 192, 3
 FULL_BATCH_STEP = 32  # by this step all of a batch's prompts are decoding
+PREFILL_PROMPTS, PREFILL_TOKENS = 4, 1000
 
 
-def complete(server: Server, seeds: range, tokens: int, dp_rank: int = 0, **options: Any) -> Any:
-    """One batch, with a random prompt for each seed."""
-    prompts = [random.Random(seed).choices(VOCABULARY, k=PROMPT_TOKENS) for seed in seeds]
+def complete(
+    server: Server, seeds: range, tokens: int, dp_rank: int = 0, length: int = PROMPT_TOKENS, **options: Any
+) -> Any:
+    """One batch, with a random prompt of `length` tokens for each seed."""
+    prompts = [random.Random(seed).choices(VOCABULARY, k=length) for seed in seeds]
     body = {"prompt": prompts, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, **options}
     return server.request("/v1/completions", body, dp_rank)["choices"]
 
@@ -34,6 +37,12 @@ def time_step(server: Server, dp: int, batch: int) -> float:
     short = seconds_to_decode(server, dp, batch, FIRST_STEPS)
     long = seconds_to_decode(server, dp, batch, FIRST_STEPS + TIMED_STEPS)
     return (long - short) / TIMED_STEPS * 1e6
+
+
+def time_prefill(server: Server) -> float:
+    started = time.perf_counter()
+    complete(server, range(PREFILL_PROMPTS), 1, length=PREFILL_TOKENS)
+    return (time.perf_counter() - started) * 1e3
 
 
 def time_graph(server: Server, dp: int, batch: int) -> list[float]:
@@ -62,6 +71,7 @@ def warm_up(server: Server, dp: int) -> None:
     """Has the server compile and load every kernel that `measure` needs."""
     for batch in BATCHES:
         seconds_to_decode(server, dp, batch, FIRST_STEPS)
+    time_prefill(server)
     prompt_logprobs(server, 0)
     is_batch_invariant(server)
 
@@ -75,6 +85,7 @@ def measure(server: Server, dp: int) -> dict[str, Any]:
     return {
         "step_us": steps,
         "graph_us": graphs,
+        "prefill_ms": [time_prefill(server) for _ in range(ROUNDS)],
         "logprobs": [value for seed in range(SCORED_PROMPTS) for value in prompt_logprobs(server, seed)],
         "batch_invariant": is_batch_invariant(server),
     }

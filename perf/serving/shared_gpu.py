@@ -10,6 +10,7 @@ import torch
 from vllm.distributed import get_tp_group
 from vllm.distributed.device_communicators import custom_all_reduce, flashinfer_all_reduce
 from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
+from vllm.platforms import current_platform
 
 from . import worker
 
@@ -45,7 +46,9 @@ class Worker(worker.Worker):
         Worker.needs_barriers = False
 
 
-custom_all_reduce._can_p2p = lambda *_: True  # CUDA says that a GPU is not its own peer
+# CUDA says that a GPU is not its own peer.
+custom_all_reduce._can_p2p = lambda *_: True
+type(current_platform).is_fully_connected = lambda *_: True
 CudaCommunicator.all_reduce = _in_step(CudaCommunicator.all_reduce)
 CudaCommunicator.all_gather = _in_step(CudaCommunicator.all_gather)
 if flashinfer_all_reduce.fi_ar_available:

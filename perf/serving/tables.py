@@ -23,6 +23,7 @@ def row(path: Path, reference: Path) -> list[str]:
         return [
             markdown(path.stem),
             *(number_text(median(result[key][str(batch)])) for key in TIMES for batch in BATCHES),
+            number_text(median(result["prefill_ms"])),
             logprob_gap(result, json.loads(reference.read_text())) if reference.exists() else "",
             "yes" if result["batch_invariant"] else "no",
         ]
@@ -32,5 +33,6 @@ def row(path: Path, reference: Path) -> list[str]:
 
 def results_table(folder: Path, reference: str) -> str:
     times = (f"{name} at batch {batch}, us" for name in TIMES.values() for batch in BATCHES)
-    header = ["server", *times, f"logprobs' distance from {markdown(reference)}", "batch-invariant"]
+    distance = f"logprobs' distance from {markdown(reference)}"
+    header = ["server", *times, "prefill, ms", distance, "batch-invariant"]
     return table(header, (row(path, folder / f"{reference}.json") for path in sorted(folder.glob("*.json"))))
