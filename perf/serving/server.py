@@ -27,10 +27,11 @@ SHARED_GPU_OPTIONS = [
 ]
 SHARED_GPU_SETTINGS = {
     **NCCL_ON_A_SHARED_GPU,
-    "NCCL_MAX_CTAS": "32",
     "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1",  # FlashInfer's workspace is such memory
     "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",
 }
+# The ranks' waiting kernels must leave half of the GPU free, or a late rank's matrix product may never start.
+SHARED_GPU_BLOCKS = 64
 
 
 class Failed(Exception):
@@ -77,8 +78,9 @@ def command_line(options: argparse.Namespace, port: int) -> list[str]:
 
 def environment(options: argparse.Namespace) -> dict[str, str]:
     """scripts/time-vllm has put this package on PYTHONPATH, where the workers find it too."""
+    ranks = options.shared_gpu
     return {
-        **(SHARED_GPU_SETTINGS if options.shared_gpu else {}),
+        **(SHARED_GPU_SETTINGS | {"NCCL_MAX_CTAS": str(SHARED_GPU_BLOCKS // ranks)} if ranks else {}),
         **os.environ,
         "TIME_VLLM_BRANCH": "1" if options.branch else "",
         "VLLM_SERVER_DEV_MODE": "1",  # for /collective_rpc
