@@ -45,10 +45,10 @@ static bool needs_no_mapping(const struct weft_engine *engine, const struct weft
 }
 
 /* False if the worker must stop first. */
-static bool wait_until_safe_to_map(const struct weft_worker *worker) {
+static bool begin_mapping(const struct weft_worker *worker) {
   for (uint64_t pause_ns = WEFT_NS_PER_MS / 4; !weft_worker_must_stop(worker);
        pause_ns = weft_min(pause_ns + pause_ns / 16, 10 * WEFT_NS_PER_MS)) {
-    if (worker->engine->ops->may_map())
+    if (worker->engine->ops->try_begin_mapping())
       return true;
     weft_sleep_ns(pause_ns);
   }
@@ -84,10 +84,7 @@ static weftResult_t map_piece(const struct weft_engine *engine, struct weft_owne
   return result;
 }
 
-static void answer_request(const struct weft_worker *worker, struct weft_owner *owner) {
-  const struct weft_engine *engine = worker->engine;
-  if (!needs_no_mapping(engine, owner) && !wait_until_safe_to_map(worker))
-    return;
+static void answer_request(const struct weft_engine *engine, struct weft_owner *owner) {
   struct weft_share_request request = {.kind = WEFT_UNMAP};
   struct weft_share_answer answer = {0};
   int fd;
@@ -108,6 +105,15 @@ static void answer_request(const struct weft_worker *worker, struct weft_owner *
            result ? answer.refusal : "done");
   if (weft_local_send(owner->socket, &answer, sizeof answer, -1))
     weft_fd_close(&owner->socket);
+}
+
+static void answer_when_safe(const struct weft_worker *worker, struct weft_owner *owner) {
+  if (needs_no_mapping(worker->engine, owner)) {
+    answer_request(worker->engine, owner);
+  } else if (begin_mapping(worker)) {
+    answer_request(worker->engine, owner);
+    worker->engine->ops->end_mapping();
+  }
 }
 
 static void take_arrivals(struct weft_imports *imports) {
@@ -153,7 +159,7 @@ static void serve(void *context) {
     weft_poll(fds, count + 1, WEFT_NEVER);
     for (int i = 0; i < count && !weft_worker_must_stop(worker); i++)
       if (fds[i].revents)
-        answer_request(worker, polled[i]);
+        answer_when_safe(worker, polled[i]);
     forget_finished_owners(imports);
   }
 }

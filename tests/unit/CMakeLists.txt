@@ -16,7 +16,7 @@ endif()
 # For the files that tests read. A compiler cache may make __FILE__ relative.
 add_compile_definitions(SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(layer base bootstrap topology memory transport device collectives)
+foreach(layer base bootstrap topology memory transport device collectives engine)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.c)
   if(sources)
     add_executable(unit-${layer} ${sources} tsan.c)

@@ -8,6 +8,7 @@
 #include "device/packet.h"
 #include "engine/cuda/memory.h"
 #include "engine/map.h"
+#include "engine/mapping_lock.h"
 #include "transport/rdma/direct.h"
 
 #define SETTLE_POLL_NS 20000
@@ -165,6 +166,10 @@ static bool cuda_settle(struct weft_engine *engine, uint64_t deadline) {
   return true;
 }
 
+static bool cuda_try_begin_mapping(void) {
+  return weft_mapping_try_begin(weft_graph_resources_are_idle);
+}
+
 /* Both ends of the copies are graph resources, which are never freed. The stream is urgent so that it does
  * not queue behind a kernel that waits, and is made here so that an unwatched job has no stream to spare for
  * it. */
@@ -290,7 +295,8 @@ const struct weft_engine_ops *weft_cuda_engine(void) {
                                              .is_capturing = weft_is_capturing,
                                              .tie_row = cuda_tie_row,
                                              .settle = cuda_settle,
-                                             .may_map = weft_graph_resources_are_idle,
+                                             .try_begin_mapping = cuda_try_begin_mapping,
+                                             .end_mapping = weft_mapping_end,
                                              .fetch_counters = cuda_fetch_counters,
                                              .bytes_sent = cuda_bytes_sent,
                                              .save_buffers = cuda_save,

@@ -277,9 +277,11 @@ static bool host_settle(struct weft_engine *engine, uint64_t deadline) {
   return true;
 }
 
-static bool host_may_map(void) {
+static bool host_try_begin_mapping(void) {
   return true;
 }
+
+static void host_end_mapping(void) {}
 
 static weftResult_t host_fetch_counters(const struct weft_engine *engine) {
   (void)engine;
@@ -336,7 +338,8 @@ const struct weft_engine_ops weft_host_engine = {.within = host_within,
                                                  .is_capturing = host_is_capturing,
                                                  .tie_row = host_tie_row,
                                                  .settle = host_settle,
-                                                 .may_map = host_may_map,
+                                                 .try_begin_mapping = host_try_begin_mapping,
+                                                 .end_mapping = host_end_mapping,
                                                  .fetch_counters = host_fetch_counters,
                                                  .bytes_sent = host_bytes_sent,
                                                  .save_buffers = keep_buffers,

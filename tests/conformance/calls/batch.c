@@ -50,20 +50,23 @@ void batch_issue(struct batch *batch, int first, int count) {
     if (result != weftSuccess)
       check_result(result, weftSuccess, call_describe(call));
   }
+  batch->issued_at = now();
 }
 
-/* A kernel has no return code: the communicator tells why an output is wrong. */
-static void check_state(weftComm_t comm) {
+/* A kernel has no return code: the communicator tells why an output is wrong. For a rank that was late, the
+ * time shows whether its thread was held up, or its kernel. */
+static void check_state(const struct batch *batch, weftComm_t comm) {
   weftResult_t state = weftSuccess;
   if (comm && CHECK_WEFT(weftCommGetAsyncError(comm, &state)) && state != weftSuccess)
-    check(false, "the communicator failed: %s", weftGetLastError(comm));
+    check(false, "the communicator failed: %s; this rank issued its last call %.3f s ago",
+          weftGetLastError(comm), now() - batch->issued_at);
 }
 
 void batch_verify(struct batch *batch) {
   batch->arena.engine->download(&batch->arena);
   for (int i = 0; i < batch->count; i++)
     if (i == 0 || batch->calls[i].team != batch->calls[i - 1].team)
-      check_state(batch->calls[i].team->comm);
+      check_state(batch, batch->calls[i].team->comm);
   for (int i = 0; i < batch->count; i++)
     call_verify(&batch->calls[i]);
 }

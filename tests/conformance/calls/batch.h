@@ -9,7 +9,8 @@
 struct batch {
   struct arena arena;
   int count;
-  int depth; /* of open groups */
+  int depth;        /* of open groups */
+  double issued_at; /* when batch_issue last returned */
   struct call calls[BATCH_CALLS];
 };
 

@@ -169,6 +169,41 @@ static void beside_a_waiting_receive(struct rank *self, struct team *world) {
   }
 }
 
+/* Odd ranks launch in the other order, so a rank's first kernel ends only after its second launch. */
+static void launch_crosswise_for_a_while(struct rank *self, struct team *teams[2]) {
+  double until = now() + CHECKED_US / 1e6;
+  do {
+    for (int i = 0; i < 2; i++) {
+      int which = (self->rank + i) % 2;
+      submit(teams[which],
+             (struct call){.kind = ALL_REDUCE, .type = weftInt32, .count = 64, .stream = which});
+    }
+    finish(teams[0]);
+  } while (ranks_sum(self, now() >= until) == 0);
+}
+
+/* Between those calls the process is idle, so they start all through the mapping and the unmapping. */
+static void beside_starting_calls(struct rank *self, struct team *world) {
+  if (!can_share(self, world))
+    return;
+  struct team other, *teams[] = {world, &other};
+  team_open(self, &other, NULL);
+  for (enum memory_kind kind = MALLOC; kind <= EXPORTABLE_VMM; kind++) {
+    struct memory memory = memory_open(self, kind, large_calls_bytes(self));
+    submit_large_calls(self, world);
+    ranks_barrier(self);
+    cudaGraph_t graph = capture_alone(world, true);
+    batch_clear(world->batch);
+    ranks_barrier(self);
+    launch_crosswise_for_a_while(self, teams);
+    CHECK_CUDA(cudaGraphDestroy(graph));
+    ranks_barrier(self);
+    launch_crosswise_for_a_while(self, teams);
+    memory_close(self, &memory);
+  }
+  team_close(self, &other);
+}
+
 static void remap(struct rank *self, const struct memory *memory) {
   ranks_barrier(self);
   memory_unmap(memory);
@@ -326,6 +361,7 @@ const struct test_case sharing_graph_cases[] = {
     {"shared-one-eager", one_rank_eager, NEEDS_CUDA | NEEDS_PEER},
     {"shared-one-late", one_rank_late, NEEDS_CUDA | NEEDS_PEER},
     {"shared-waiting", beside_a_waiting_receive, NEEDS_CUDA | NEEDS_PEER},
+    {"shared-starting", beside_starting_calls, NEEDS_CUDA | NEEDS_PEER},
     {"shared-suspend", asleep, NEEDS_CUDA | NEEDS_PEER},
     {"shared-brief", unmapped_while_being_shared, NEEDS_CUDA | NEEDS_PEER},
     {"shared-brief-malloc", freed_while_being_shared, NEEDS_CUDA | NEEDS_PEER},
