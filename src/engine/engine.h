@@ -77,10 +77,10 @@ struct weft_engine_ops {
 
   /* Whether every call has ended, waiting until `deadline` at most. */
   bool (*settle)(struct weft_engine *engine, uint64_t deadline);
-  /* Around mapping or unmapping a peer's memory in the background. The first never waits, and returns false
-   * if that is not safe now: see mapping_lock.h. */
-  bool (*try_begin_mapping)(void);
-  void (*end_mapping)(void);
+  /* Around mapping or unmapping a peer's memory in the background. The first returns false if that is not
+   * safe now: see mapping_lock.h. */
+  bool (*try_begin_mapping)(int device);
+  void (*end_mapping)(int device);
   /* Any thread may call it after `prepare`, even during or after `close`. It does not wait for a kernel, but
    * may wait for another thread's CUDA call that does. */
   weftResult_t (*fetch_counters)(const struct weft_engine *engine);

@@ -1,4 +1,4 @@
-/* Keeps a process's eager GPU calls apart from its mapping and unmapping of peers' memory.
+/* Keeps a process's eager calls on a GPU apart from its mapping and unmapping of peers' memory there.
  *
  * CUDA may make a mapping wait for the process's kernels, and hold up its launches meanwhile. That is a
  * deadlock if such a kernel waits for one of those launches. So a mapping begins only while no call is
@@ -10,12 +10,12 @@
 
 /* From before a call's first kernel is launched until `is_idle` below would see it. Any number of threads may
  * launch at once. */
-void weft_launch_begin(void);
-void weft_launch_end(void);
+void weft_launch_begin(int device);
+void weft_launch_end(int device);
 
-/* Never waits. It fails beside a launch or another mapping, or if `is_idle` finds a call that has not ended.
- * Launches wait for `is_idle`, so that must not wait either. */
-bool weft_mapping_try_begin(bool (*is_idle)(void));
-void weft_mapping_end(void);
+/* Fails beside a launch or another mapping, or if `is_idle` finds a call that has not ended. Launches go on
+ * while `is_idle` runs, since its CUDA calls may block behind another thread's cudaFree. */
+bool weft_mapping_try_begin(int device, bool (*is_idle)(void));
+void weft_mapping_end(int device);
 
 #endif

@@ -1,7 +1,6 @@
 /* One-sided calls on the CUDA engine: a kernel for each, and for a batch kernels on a stream of its own. */
 #include "engine/cuda/rma_kernels.h"
 #include "engine/cuda/state.h"
-#include "engine/mapping_lock.h"
 #include "rma/state.h"
 
 enum { BLOCKS_PER_SM = 4, WARP = 32 };
@@ -28,15 +27,11 @@ static weftResult_t cuda_run(struct weftComm *comm, const struct weft_rma *call,
   uint64_t blocks =
       weft_max(weft_min(tiles, BLOCKS_PER_SM * comm->members.endpoints[comm->members.rank].sm_count), 1);
   weftResult_t result = weft_order_begin(order_of(comm), stream);
-  bool eager = !result && !order_of(comm)->current;
-  if (eager)
-    weft_launch_begin();
   if (!result)
     result = launch(weft_rma_kernel(), &args, blocks, tiles ? WEFT_COPY_THREADS : WARP, stream);
   if (!result)
     result = weft_order_end(order_of(comm), stream);
-  if (eager)
-    weft_launch_end();
+  weft_order_release(order_of(comm));
   if (result) /* the peer may be waiting for this call's signal */
     weft_comm_fail(comm, result);
   else if (comm->onesided->service)

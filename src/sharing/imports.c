@@ -48,7 +48,7 @@ static bool needs_no_mapping(const struct weft_engine *engine, const struct weft
 static bool begin_mapping(const struct weft_worker *worker) {
   for (uint64_t pause_ns = WEFT_NS_PER_MS / 4; !weft_worker_must_stop(worker);
        pause_ns = weft_min(pause_ns + pause_ns / 16, 10 * WEFT_NS_PER_MS)) {
-    if (worker->engine->ops->try_begin_mapping())
+    if (worker->engine->ops->try_begin_mapping(worker->engine->device))
       return true;
     weft_sleep_ns(pause_ns);
   }
@@ -112,7 +112,7 @@ static void answer_when_safe(const struct weft_worker *worker, struct weft_owner
     answer_request(worker->engine, owner);
   } else if (begin_mapping(worker)) {
     answer_request(worker->engine, owner);
-    worker->engine->ops->end_mapping();
+    worker->engine->ops->end_mapping(worker->engine->device);
   }
 }
 

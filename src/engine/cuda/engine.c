@@ -28,6 +28,7 @@ static weftResult_t cuda_open(struct weft_engine *engine, weftStream_t *stream) 
   if (!cuda)
     return weftSystemError;
   cuda->arena_fd = -1;
+  cuda->order.device = engine->device;
   weftResult_t result = weft_graph_resources_take(&cuda->order.resources, engine->device);
   if (result)
     return result;
@@ -166,8 +167,8 @@ static bool cuda_settle(struct weft_engine *engine, uint64_t deadline) {
   return true;
 }
 
-static bool cuda_try_begin_mapping(void) {
-  return weft_mapping_try_begin(weft_graph_resources_are_idle);
+static bool cuda_try_begin_mapping(int device) {
+  return weft_mapping_try_begin(device, weft_graph_resources_are_idle);
 }
 
 /* Both ends of the copies are graph resources, which are never freed. The stream is urgent so that it does

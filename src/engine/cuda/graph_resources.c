@@ -134,9 +134,8 @@ weftResult_t weft_graph_resources_take(struct weft_graph_resources **resources, 
 }
 
 bool weft_graph_resources_are_idle(void) {
-  if (pthread_mutex_trylock(&lock)) /* an init may hold it while it waits for the GPU */
-    return false;
   bool idle = true;
+  pthread_mutex_lock(&lock);
   for (struct slab *slab = slabs; slab; slab = slab->next)
     for (struct weft_graph_resources *entry = slab->entries; entry < slab->entries + SLAB_ENTRIES; entry++)
       idle = idle &&

@@ -31,7 +31,7 @@ void weft_graph_resources_drop(struct weft_graph_resources *resources);
 /* Frees the outboxes that graphs have kept and no longer need. `device` is current. */
 void weft_graph_resources_sweep(int device);
 
-/* True only if every call of every communicator in this process has ended. It never waits. */
+/* Whether every call of every communicator in this process has ended. */
 bool weft_graph_resources_are_idle(void);
 
 /* Makes `graph`, and whatever is instantiated from it, a user. It also counts in `row_users`, unless that is

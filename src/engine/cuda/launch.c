@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "engine/cuda/rma_kernels.h"
-#include "engine/mapping_lock.h"
 #include "transport/mapped/cuda_proof_kernel.h"
 
 /* Kernels that want L1 split differently cannot share a multiprocessor, so one could keep out its peer. */
@@ -73,32 +72,20 @@ static weftResult_t launch_recording(cudaEvent_t launched, struct weft_kernel_la
 /* The thread's device is switched only for the launch, and only if it is another. */
 struct visit {
   bool switched;
-  bool eager;     /* the stream is good and is not being captured, so the visit holds the mapping lock */
-  bool committed; /* a failure would leave the peers waiting */
+  bool committed; /* the stream is good and is not being captured */
   struct weft_cuda_scope scope;
 };
 
 static weftResult_t begin(struct weft_engine *engine, struct visit *visit) {
   int current = -1;
-  visit->eager = visit->committed = false;
   visit->switched = cudaGetDevice(&current) != cudaSuccess || current != engine->device;
   return visit->switched ? weft_cuda_enter(&visit->scope, engine->device) : weftSuccess;
-}
-
-/* Puts the visit's call in order on `stream`. */
-static weftResult_t take_turn(struct cuda_engine *cuda, struct visit *visit, weftStream_t stream) {
-  weftResult_t result = weft_order_begin(&cuda->order, stream);
-  visit->eager = visit->committed = !result && !cuda->order.current;
-  if (visit->eager)
-    weft_launch_begin();
-  return result;
 }
 
 /* The peers will wait for a launch that failed, so they must be told. A bad stream or a broken capture is
  * only the caller's mistake, and leaves the communicator usable. */
 static weftResult_t end(struct weft_engine *engine, struct visit *visit, weftResult_t result) {
-  if (visit->eager)
-    weft_launch_end();
+  weft_order_release(&((struct cuda_engine *)engine->state)->order);
   if (visit->switched)
     weft_cuda_leave(&visit->scope);
   if (!result && engine->channels.proxy)
@@ -148,9 +135,14 @@ static weftResult_t launch_rest(struct weft_engine *engine, struct visit *visit,
   return result;
 }
 
+/* Begins a visit, and puts its call in order on `stream`. */
 static weftResult_t begin_on_stream(struct weft_engine *engine, struct visit *visit, weftStream_t stream) {
+  struct cuda_engine *cuda = engine->state;
   weftResult_t result = begin(engine, visit);
-  return result ? result : take_turn(engine->state, visit, stream);
+  if (!result)
+    result = weft_order_begin(&cuda->order, stream);
+  visit->committed = !result && !cuda->order.current;
+  return result;
 }
 
 weftResult_t weft_cuda_run_collective(struct weft_engine *engine, const struct weft_call *call,
@@ -232,7 +224,8 @@ weftResult_t weft_cuda_run_messages(struct weft_engine *engine, const struct wef
   for (int i = 1; !result && i < list->nstreams; i++)
     result = weft_order_join(&cuda->order, list->streams[i], list->streams[0]);
   if (!result)
-    result = take_turn(cuda, &visit, list->streams[0]);
+    result = weft_order_begin(&cuda->order, list->streams[0]);
+  visit.committed = !result && !cuda->order.current;
   if (!result)
     result = launch_messages(engine, list);
   if (!result)

@@ -1,5 +1,6 @@
 #include "engine/cuda/order.h"
 
+#include "engine/mapping_lock.h"
 #include "transport/proxy/pool.h"
 
 /* CUDA 13 gave the plain names to the forms that take edge data. */
@@ -55,7 +56,8 @@ static weftResult_t begin_eager(struct weft_order *order, cudaStream_t stream) {
   if (order->captured || (order->launched && id != order->stream_id))
     result = weft_cuda(cudaStreamWaitEvent(stream, order->resources->last_call, 0), "cudaStreamWaitEvent");
   order->stream_id = id;
-  order->launched = true;
+  order->launched = order->launching = true;
+  weft_launch_begin(order->device);
   return result;
 }
 
@@ -150,6 +152,12 @@ weftResult_t weft_order_end(struct weft_order *order, cudaStream_t stream) {
   if (order->current)
     return end_captured(order, stream);
   return weft_cuda(cudaEventRecord(order->resources->last_call, stream), "cudaEventRecord");
+}
+
+void weft_order_release(struct weft_order *order) {
+  if (order->launching)
+    weft_launch_end(order->device);
+  order->launching = false;
 }
 
 /* The launch will report a stream that is no good. */

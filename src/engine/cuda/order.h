@@ -22,6 +22,8 @@ struct weft_capture {
 
 struct weft_order {
   struct weft_graph_resources *resources;
+  int device;
+  bool launching;               /* an eager call holds the mapping lock */
   unsigned long long stream_id; /* of the last eager call; a stream's handle may be reused, its id is not */
   bool launched, captured;
   bool branches;                                    /* graphs get a second branch: see add_branch */
@@ -32,9 +34,10 @@ struct weft_order {
   unsigned long long tied[WEFT_MOST_ROWS]; /* by row: one more than the id of the last capture to use it */
 };
 
-/* Around one call's launches. */
+/* Around one call's launches. weft_order_release must follow, whatever has failed. */
 weftResult_t weft_order_begin(struct weft_order *order, cudaStream_t stream);
 weftResult_t weft_order_end(struct weft_order *order, cudaStream_t stream);
+void weft_order_release(struct weft_order *order);
 
 bool weft_is_capturing(cudaStream_t stream);
 

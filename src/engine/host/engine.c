@@ -277,11 +277,14 @@ static bool host_settle(struct weft_engine *engine, uint64_t deadline) {
   return true;
 }
 
-static bool host_try_begin_mapping(void) {
+static bool host_try_begin_mapping(int device) {
+  (void)device;
   return true;
 }
 
-static void host_end_mapping(void) {}
+static void host_end_mapping(int device) {
+  (void)device;
+}
 
 static weftResult_t host_fetch_counters(const struct weft_engine *engine) {
   (void)engine;

@@ -44,22 +44,23 @@ void stage_fresh_data(struct batch *batch) {
 }
 
 void batch_issue(struct batch *batch, int first, int count) {
+  batch->issue_began = now();
   for (int i = first; i < first + count; i++) {
     const struct call *call = &batch->calls[i];
     weftResult_t result = call_issue(call, batch->arena.streams[call->stream]);
     if (result != weftSuccess)
       check_result(result, weftSuccess, call_describe(call));
   }
-  batch->issued_at = now();
+  batch->issue_ended = now();
 }
 
 /* A kernel has no return code: the communicator tells why an output is wrong. For a rank that was late, the
- * time shows whether its thread was held up, or its kernel. */
+ * times show whether its upload, a launch or its kernel was held up. */
 static void check_state(const struct batch *batch, weftComm_t comm) {
   weftResult_t state = weftSuccess;
   if (comm && CHECK_WEFT(weftCommGetAsyncError(comm, &state)) && state != weftSuccess)
-    check(false, "the communicator failed: %s; this rank issued its last call %.3f s ago",
-          weftGetLastError(comm), now() - batch->issued_at);
+    check(false, "the communicator failed: %s; this rank issued its calls %.3f to %.3f s ago",
+          weftGetLastError(comm), now() - batch->issue_began, now() - batch->issue_ended);
 }
 
 void batch_verify(struct batch *batch) {

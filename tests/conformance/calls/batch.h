@@ -9,8 +9,8 @@
 struct batch {
   struct arena arena;
   int count;
-  int depth;        /* of open groups */
-  double issued_at; /* when batch_issue last returned */
+  int depth;                       /* of open groups */
+  double issue_began, issue_ended; /* of the last batch_issue, which for a graph is its capture */
   struct call calls[BATCH_CALLS];
 };
 

@@ -171,18 +171,21 @@ static void beside_a_waiting_receive(struct rank *self, struct team *world) {
 
 /* Odd ranks launch in the other order, so a rank's first kernel ends only after its second launch. */
 static void launch_crosswise_for_a_while(struct rank *self, struct team *teams[2]) {
+  const struct arena *arena = &self->batch->arena;
   double until = now() + CHECKED_US / 1e6;
   do {
     for (int i = 0; i < 2; i++) {
       int which = (self->rank + i) % 2;
-      submit(teams[which],
-             (struct call){.kind = ALL_REDUCE, .type = weftInt32, .count = 64, .stream = which});
+      int *value = (int *)arena->device + which;
+      CHECK_WEFT(weftAllReduce(value, value, 1, weftInt, weftMax, teams[which]->comm, arena->streams[which]));
     }
-    finish(teams[0]);
+    arena->engine->wait(arena);
   } while (ranks_sum(self, now() >= until) == 0);
+  check(!has_failed(teams[0]) && !has_failed(teams[1]), "a rank was held up between its two launches");
 }
 
-/* Between those calls the process is idle, so they start all through the mapping and the unmapping. */
+/* The capture has the peers map a rank's buffers, and the release has them unmap these. They do so in the
+ * moments between pairs of calls, just as the next pair starts. Threads on one GPU map nothing. */
 static void beside_starting_calls(struct rank *self, struct team *world) {
   if (!can_share(self, world))
     return;
@@ -190,14 +193,10 @@ static void beside_starting_calls(struct rank *self, struct team *world) {
   team_open(self, &other, NULL);
   for (enum memory_kind kind = MALLOC; kind <= EXPORTABLE_VMM; kind++) {
     struct memory memory = memory_open(self, kind, large_calls_bytes(self));
-    submit_large_calls(self, world);
-    ranks_barrier(self);
-    cudaGraph_t graph = capture_alone(world, true);
-    batch_clear(world->batch);
-    ranks_barrier(self);
+    struct runner runner = capture_large_calls(self, world);
     launch_crosswise_for_a_while(self, teams);
-    CHECK_CUDA(cudaGraphDestroy(graph));
-    ranks_barrier(self);
+    await_zero_copy(&runner, "buffers that were shared between calls");
+    release(&runner);
     launch_crosswise_for_a_while(self, teams);
     memory_close(self, &memory);
   }

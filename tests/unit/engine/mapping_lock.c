@@ -7,7 +7,7 @@
 
 #include "base/thread.h"
 
-enum { TURNS = 2000 };
+enum { GPU, OTHER_GPU, TURNS = 2000 };
 
 static atomic_int running, launches;
 
@@ -16,22 +16,38 @@ static bool is_idle(void) {
 }
 
 Test(mapping_lock, a_mapping_begins_only_with_no_launch_call_or_other_mapping) {
-  weft_launch_begin();
-  cr_expect_not(weft_mapping_try_begin(is_idle));
+  weft_launch_begin(GPU);
+  cr_expect_not(weft_mapping_try_begin(GPU, is_idle));
   running = 1;
-  weft_launch_end();
-  cr_expect_not(weft_mapping_try_begin(is_idle));
+  weft_launch_end(GPU);
+  cr_expect_not(weft_mapping_try_begin(GPU, is_idle));
   running = 0;
-  cr_assert(weft_mapping_try_begin(is_idle));
-  cr_expect_not(weft_mapping_try_begin(is_idle));
-  weft_mapping_end();
+  cr_assert(weft_mapping_try_begin(GPU, is_idle));
+  cr_expect_not(weft_mapping_try_begin(GPU, is_idle));
+  weft_mapping_end(GPU);
+}
+
+static bool miss_a_launch(void) {
+  weft_launch_begin(GPU);
+  weft_launch_end(GPU);
+  return true;
+}
+
+Test(mapping_lock, a_launch_during_the_check_goes_ahead_of_the_mapping, .timeout = 60) {
+  cr_expect_not(weft_mapping_try_begin(GPU, miss_a_launch));
+}
+
+Test(mapping_lock, a_mapping_holds_up_no_launch_on_another_gpu, .timeout = 60) {
+  cr_assert(weft_mapping_try_begin(OTHER_GPU, miss_a_launch));
+  cr_expect(weft_mapping_try_begin(GPU, is_idle));
 }
 
 static void *keep_calling(void *stop) {
   while (!*(atomic_bool *)stop) {
-    weft_launch_begin();
-    running++, launches++;
-    weft_launch_end();
+    weft_launch_begin(GPU);
+    running++;
+    launches++;
+    weft_launch_end(GPU);
     sched_yield();
     running--;
     sched_yield();
@@ -45,12 +61,12 @@ Test(mapping_lock, no_call_starts_between_the_check_and_the_end_of_a_mapping, .t
   cr_assert_eq(weft_thread_start(&caller, "caller", keep_calling, &stop), weftSuccess);
   int overlaps = 0;
   for (int mappings = 0; mappings < TURNS || launches < TURNS; sched_yield()) {
-    if (!weft_mapping_try_begin(is_idle))
+    if (!weft_mapping_try_begin(GPU, is_idle))
       continue;
     int before = launches;
     sched_yield();
     overlaps += running || launches != before;
-    weft_mapping_end();
+    weft_mapping_end(GPU);
     mappings++;
   }
   stop = true;
