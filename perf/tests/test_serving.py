@@ -36,9 +36,9 @@ class TimeVllm(unittest.TestCase):
         runs = [self.start("one-rank"), self.start("v0.26", logprob=-1.25, fault="varies")]
         lines = max(map(self.finish, runs), key=len).splitlines()
         rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines[2:]]
-        # A graph's time is the median over the rounds of the slowest rank's. The steps' times are left out.
+        # A graph's time is the median over the rounds of the slowest rank's. The client's times are left out.
         self.assertEqual(
-            [row[:3] + row[5:] for row in rows],
+            [row[:3] + row[6:] for row in rows],
             [["one-rank", "30.0", "960", "0.0000", "yes"], ["v0.26", "30.0", "960", "0.2500", "no"]],
         )
         self.assert_stopped("one-rank")
