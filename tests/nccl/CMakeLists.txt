@@ -12,7 +12,7 @@ nccl_test(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh ours $<TARGET_FILE:weft
 
 add_executable(nccl-host host/basics.c host/calls.c host/engines.c host/main.c)
 target_include_directories(nccl-host PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(nccl-host PRIVATE weft_nccl weft_test_launch)
+target_link_libraries(nccl-host PRIVATE weft_nccl weft weft_test_launch)
 nccl_test(host nccl-host)
 
 find_package(Python3 3.10 COMPONENTS Interpreter)

@@ -1,6 +1,7 @@
-/* Collectives with a config, signals and properties, where NCCL's forms differ from weft.h's. */
+/* Collectives with a config or on registered buffers, signals and properties, in NCCL's forms. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cases.h"
 
@@ -186,6 +187,44 @@ static void only_shared_parts_take_puts(void) {
   run_ranks(2, half_shared);
 }
 
+enum { REGISTERED_COUNT = 1 << 15 };
+
+/* Collective: checks an allreduce in place. */
+static bool sums_without_a_copy(weftComm_t comm, int rank, int *data) {
+  uint64_t before, after;
+  for (int i = 0; i < REGISTERED_COUNT; i++)
+    data[i] = i + rank;
+  OK(weftCommGetZeroCopyCalls(comm, &before));
+  OK(ncclAllReduce(data, data, REGISTERED_COUNT, weftInt32, weftSum, comm, NULL));
+  OK(weftCommGetZeroCopyCalls(comm, &after));
+  for (int i = 0; i < REGISTERED_COUNT; i++)
+    REQUIRE(data[i] == 2 * i + 1);
+  return after > before;
+}
+
+/* The peer maps a buffer in the background, and the calls before that are staged. */
+static enum verdict registered(struct job *job, int rank, void *context) {
+  (void)context;
+  weftComm_t comm = join(job, rank, 2, NULL);
+  int *data;
+  void *handle;
+  OK(ncclMemAlloc((void **)&data, REGISTERED_COUNT * sizeof *data));
+  REQUIRE(!sums_without_a_copy(comm, rank, data));
+  OK(ncclCommRegister(comm, data, REGISTERED_COUNT * sizeof *data, &handle));
+  for (int tries = 0; !sums_without_a_copy(comm, rank, data); usleep(2000))
+    REQUIRE(++tries < 5000);
+  OK(ncclCommDeregister(comm, handle));
+  REQUIRE(!sums_without_a_copy(comm, rank, data));
+  OK(ncclCommDestroy(comm));
+  OK(ncclMemFree(data));
+  return PASSED;
+}
+
+static void a_registered_buffer_is_not_copied(void) {
+  setenv("WEFT_TRANSPORTS", "shm", 1);
+  REQUIRE(launch_job((struct launch){.ranks = 2, .may_kill = true, .body = registered}) == PASSED);
+}
+
 /* The sizes are those of NCCL 2.29.2, of 2.31, which vLLM declares, and of 2.32. */
 static void properties_fill_only_the_callers_struct(void) {
   const size_t sizes[] = {40, 144, sizeof(weft_nccl_properties)};
@@ -214,6 +253,7 @@ const struct nccl_case call_cases[] = {
     CASE(signals_need_no_window),
     CASE(after_an_eager_init_two_ranks_signal_without_the_third),
     CASE(only_shared_parts_take_puts),
+    CASE(a_registered_buffer_is_not_copied),
     CASE(properties_fill_only_the_callers_struct),
     {0},
 };
