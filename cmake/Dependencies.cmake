@@ -27,10 +27,6 @@ if(WEFT_CUDA)
     enable_language(CUDA)
     find_package(CUDAToolkit 12.3 REQUIRED)
     set(WEFT_HAVE_CUDA ON)
-    # Every driver for CUDA 13 can unpack this mode, but not every driver for CUDA 12.
-    if(nvcc_release VERSION_GREATER_EQUAL 13)
-      add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>)
-    endif()
   endif()
 endif()
 

@@ -22,6 +22,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(c_flags -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -ffp-contract=off
             -fno-semantic-interposition)
 set(cuda_flags --fmad=false -Xfatbin=-compress-all)
+# Every driver for CUDA 13 can unpack kernels that are compressed for size, but not every driver for CUDA 12.
+list(APPEND cuda_flags "$<$<VERSION_GREATER_EQUAL:$<CUDA_COMPILER_VERSION>,13>:--compress-mode=size>")
 if(WEFT_WERROR)
   list(APPEND c_flags -Werror)
   list(APPEND cuda_flags --Werror=all-warnings)
