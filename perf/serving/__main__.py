@@ -37,7 +37,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--dp", type=int, default=1, help="data-parallel ranks, each of which gets a batch")
     parser.add_argument("--branch", action="store_true", help="give graphs the branch that Weft adds")
     parser.add_argument(
-        "--shared-gpu", type=int, choices=range(1, 9), metavar="RANKS", help="put them on GPU 0; run with-mps"
+        "--shared-gpu",
+        type=int,
+        choices=range(1, 9),
+        metavar="RANKS",
+        help="put the server's RANKS ranks on GPU 0; run this script under scripts/with-mps",
     )
     parser.add_argument("--timeout", type=int, default=600, help="seconds for the start, or a request (600)")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
