@@ -135,6 +135,11 @@ static void call_eagerly(const struct trial *trial, int iters) {
   }
 }
 
+static bool may_be_zero_copy(const struct collective *collective) {
+  return collective == &collectives[ALL_REDUCE] || collective == &collectives[ALL_GATHER] ||
+         collective == &collectives[REDUCE_SCATTER];
+}
+
 /* NULL without -G. */
 static struct graph *capture(const struct trial *trial, int iters) {
   if (!trial->rank->job->options.graph_launches)
@@ -142,11 +147,22 @@ static struct graph *capture(const struct trial *trial, int iters) {
   trial->engine->begin_capture(trial->rank->device);
   call_eagerly(trial, iters);
   struct graph *graph = trial->engine->end_capture(trial->rank->device);
-  const struct collective *collective = trial->test->collective;
-  if (collective == &collectives[ALL_REDUCE] || collective == &collectives[ALL_GATHER] ||
-      collective == &collectives[REDUCE_SCATTER])
+  if (may_be_zero_copy(trial->test->collective))
     session_settle(trial->rank, trial->session, graph, block_bytes(trial->test));
   return graph;
+}
+
+/* An allreduce out of place uses both buffers, and the largest is the likeliest to be zero-copy. */
+void keep_buffers_shared(struct rank *rank, struct session *session, const struct collective *collective) {
+  if (!rank->job->options.graph_launches || session->lasting_graph || !session->library->count_zero_copy ||
+      !may_be_zero_copy(collective))
+    return;
+  struct test test = {.collective = &collectives[ALL_REDUCE], .type = weftUint8, .op = OP_SUM, .root = -1};
+  test_set_size(&test, rank->job->options.max_bytes, rank->team.nranks);
+  struct trial trial = {.rank = rank, .engine = rank->job->engine, .session = session, .test = &test};
+  open_trial(&trial, false);
+  begin_run(&trial);
+  session->lasting_graph = capture(&trial, 1);
 }
 
 /* The graph if there is one, else that many iterations. */

@@ -33,4 +33,9 @@ struct result measure(struct rank *rank, const struct test *test);
 /* The same, out of place only. */
 struct result measure_out_of_place(struct rank *rank, const struct test *test);
 
+/* Every rank calls this before the tests of `collective`. With -G, and if those may be zero-copy, it gives
+ * the session a graph on its two buffers that lasts until it closes. Without one, Weft would unmap a buffer
+ * in the background once a test's graphs were destroyed, which slows the next test's samples. */
+void keep_buffers_shared(struct rank *rank, struct session *session, const struct collective *collective);
+
 #endif

@@ -264,6 +264,8 @@ static void open_session(struct rank *rank, int library, const char *table) {
 }
 
 static void close_session(const struct rank *rank, const struct session *session) {
+  if (session->lasting_graph)
+    rank->job->engine->destroy_graph(session->lasting_graph);
   for (int i = 0; i < 2 && uses_windows(rank, session); i++)
     window_close(rank, session, session->buffers[i], session->windows[i]);
   for (int i = 0; i < 2 && registers(rank, session); i++)

@@ -32,8 +32,9 @@ struct session {
   char *buffers[2];    /* the rank's, or with -R 2 the library's own */
   void *registrations[2];
   weftWindow_t windows[2];
-  double init_seconds;   /* with the first call; the slowest rank's */
-  double init_gpu_bytes; /* a rank's share, on the GPU where that is largest */
+  struct graph *lasting_graph; /* see keep_buffers_shared */
+  double init_seconds;         /* with the first call; the slowest rank's */
+  double init_gpu_bytes;       /* a rank's share, on the GPU where that is largest */
 };
 
 struct rank {

@@ -68,6 +68,8 @@ static void print_summary(const struct rank *rank, const char *title, const stru
 static void sweep_collective(struct rank *rank, struct results *results,
                              const struct collective *collective) {
   size_t first = results->count;
+  for (int i = 0; i < rank->job->nlibraries; i++)
+    keep_buffers_shared(rank, &rank->sessions[i], collective);
   if (prints(rank))
     report_columns(rank, collective);
   sweep_types(rank, results, collective);
